@@ -1,0 +1,145 @@
+package proxmoxtest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// Cluster is a running simulator. Its methods are safe for concurrent use.
+type Cluster struct {
+	version Version
+	timing  Timing
+	started time.Time
+	routes  *routeTree
+	closed  chan struct{}
+	running sync.WaitGroup
+
+	// mu guards everything below. Handlers and tasks hold it from start to end, except while they wait.
+	mu       sync.Mutex
+	random   *rand.Rand
+	nodes    []*node
+	storages []*storage
+	vms      map[int]*vm
+	pools    map[string]*pool
+	vmPools  map[int]string
+	access   access
+	locks    map[lockKey]*fileLock
+	tasks    taskTable
+	noQuorum bool
+	ops      opsState
+	guests   guestState
+}
+
+// Start serves the cluster that cfg describes, until [Cluster.Close].
+func Start(cfg Config) (*Cluster, error) {
+	c := &Cluster{
+		version: cmp.Or(cfg.Version, Version91),
+		timing:  cfg.Timing,
+		started: time.Now(),
+		routes:  allRoutes(),
+		closed:  make(chan struct{}),
+		random:  rand.New(rand.NewPCG(cfg.Seed, 0)),
+		vms:     map[int]*vm{},
+		pools:   map[string]*pool{},
+		vmPools: map[int]string{},
+		locks:   map[lockKey]*fileLock{},
+	}
+	c.timing.Tasks = maps.Clone(cfg.Timing.Tasks)
+	if err := c.build(cfg); err != nil {
+		c.Close()
+		return nil, fmt.Errorf("proxmoxtest: %w", err)
+	}
+	return c, nil
+}
+
+func (c *Cluster) build(cfg Config) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.version != Version84 && c.version != Version91:
+		return fmt.Errorf("unknown version %q: use Version84 or Version91", cfg.Version)
+	case len(cfg.Nodes) == 0:
+		return errors.New("the config has no nodes: start from Demo()")
+	case cfg.Timing.Jitter < 0 || cfg.Timing.Jitter > 1:
+		return fmt.Errorf("jitter %v is not between 0 and 1", cfg.Timing.Jitter)
+	}
+	c.access = newAccess(c.version)
+	for _, name := range cfg.Pools {
+		c.pools[name] = &pool{}
+	}
+	if err := addEach(cfg.Nodes, c.addNode); err != nil {
+		return err
+	}
+	if err := addEach(cfg.Storages, c.addStorage); err != nil {
+		return err
+	}
+	if err := addEach(cfg.Volumes, c.addVolume); err != nil {
+		return err
+	}
+	if err := addEach(cfg.VMs, c.addVM); err != nil {
+		return err
+	}
+	return errors.Join(c.setUpOps(cfg), c.setUpGuests(cfg))
+}
+
+func addEach[T any](items []T, add func(T) error) error {
+	for _, item := range items {
+		if err := add(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close stops the listeners and the tasks, and returns when nothing of the cluster runs any more. Its state can still
+// be inspected.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	if !c.isClosed() {
+		close(c.closed)
+	}
+	c.mu.Unlock()
+	c.running.Wait()
+}
+
+func (c *Cluster) isClosed() bool {
+	select {
+	case <-c.closed:
+		return true
+	default:
+		return false
+	}
+}
+
+// enter takes the cluster's lock. Use it, not mu itself, so that the statistics that fell due are taken first.
+func (c *Cluster) enter() {
+	c.mu.Lock()
+}
+
+func (c *Cluster) leave() { c.mu.Unlock() }
+
+// pool is a resource pool. Its VMs are in Cluster.vmPools.
+type pool struct {
+	comment  string
+	storages []string
+}
+
+// checkPool is the check that create and clone make of their pool parameter.
+func (c *Cluster) checkPool(name string) error {
+	if c.pools[name] == nil {
+		return deniedf("pool '%s' does not exist", name)
+	}
+	return nil
+}
+
+// forgetVM removes a VM's record, its place in a pool and its ACLs. It leaves the volumes.
+func (c *Cluster) forgetVM(vmid int) {
+	delete(c.vms, vmid)
+	delete(c.vmPools, vmid)
+	delete(c.access.acl, vmPath(vmid))
+}

@@ -1,0 +1,81 @@
+package proxmoxtest
+
+import "time"
+
+const (
+	kib = int64(1) << 10
+	mib = int64(1) << 20
+	gib = int64(1) << 30
+	tib = int64(1) << 40
+)
+
+// Config describes a cluster. It is plain data: take [Demo] and edit it.
+type Config struct {
+	// Version is the release to behave like. Empty means [Version91].
+	Version Version
+	// Nodes are the cluster's members. The first is the one that [Cluster.URL] names. A single node is standalone.
+	Nodes []Node
+	// Storages are the entries of the storage configuration.
+	Storages []Storage
+	// Volumes exist from the start, such as an ISO or a cloud image.
+	Volumes []Volume
+	// Pools are the names of resource pools that exist from the start. A pool named by a VM exists too.
+	Pools []string
+	// VMs exist from the start, and are listed with their names from the first request.
+	VMs []VM
+	// Timing says how long things take. With the zero value a task has ended before its reply is sent.
+	Timing Timing
+	// InMemory opens no socket. Only [Cluster.HTTPClient] then reaches the cluster, and a testing/synctest bubble can
+	// drive its clock.
+	InMemory bool
+	// SeparatePorts puts every node on 127.0.0.1 with a port of its own, as happens anyway on a system without the
+	// addresses 127.0.0.N. A client then needs the PROXMOX_NODES line of [Cluster.Env] to reach each node.
+	SeparatePorts bool
+	// NoRequestLog keeps [Cluster.Requests] empty, so that a long run does not grow.
+	NoRequestLog bool
+	// Seed fixes the jitter of task times and generated values such as MACs.
+	Seed uint64
+}
+
+// Version is a release of Proxmox VE.
+type Version string
+
+// The releases that the simulator can behave like.
+const (
+	Version84 Version = "8.4"
+	Version91 Version = "9.1"
+)
+
+// Node describes one member of the cluster.
+type Node struct {
+	Name string
+	// CPUs is the number of logical processors. Zero means 32.
+	CPUs int
+	// MemoryBytes is the installed memory. Zero means 256 GiB.
+	MemoryBytes int64
+	// Bridges are the node's network bridges. Nil means vmbr0 alone.
+	Bridges []string
+}
+
+// Timing says how long the cluster takes over its work. The real server's own limits are not part of it, and always
+// hold: a lock is awaited for 10 s, and a silent connection is closed after 5 s.
+type Timing struct {
+	// Task is the time of a task whose type is not in Tasks.
+	Task time.Duration
+	// Tasks gives times by task type, such as "qmclone", "qmstart", "resize" or "imgcopy".
+	Tasks map[string]time.Duration
+	// Jitter varies each task's time by up to this fraction either way, from 0 to 1.
+	Jitter float64
+	// Request is added to every request.
+	Request time.Duration
+	// Allocate is how long making or freeing a disk holds its storage's lock.
+	Allocate time.Duration
+	// Relay is how long an upload for another node holds one of the three API workers. The real server needs 1 to 2 s,
+	// and drops an upload that has no answer after 5 s.
+	Relay time.Duration
+	// Refusal delays the answer to bad credentials, and to a node that is down. The real server takes 3 s.
+	Refusal time.Duration
+	// Statistics is the cycle on which names, states and figures reach the cluster's resource list. Zero means the
+	// real 10 s. A negative value keeps the list fresh, which no real cluster does.
+	Statistics time.Duration
+}

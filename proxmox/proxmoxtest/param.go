@@ -1,0 +1,207 @@
+package proxmoxtest
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// params declares a route's parameters by name. A name that ends in "[n]" stands for numbered keys.
+type params map[string]param
+
+// param is one declared parameter. It is optional until required is called.
+type param struct {
+	kind             string
+	mandatory        bool
+	minimum, maximum *float64
+	maxLength        int
+	enum             []string
+	formatCheck      func(string) error
+	regex            *regexp.Regexp
+	needs            string
+	slotCount        int
+	version          Version
+	// commaList marks a string whose repeated values are joined, not refused.
+	commaList bool
+	// in84 replaces this declaration on 8.4.
+	in84 *param
+}
+
+func stringParam() param { return param{kind: "string"} }
+func intParam() param    { return param{kind: "integer"} }
+func numberParam() param { return param{kind: "number"} }
+func boolParam() param   { return param{kind: "boolean"} }
+func arrayParam() param  { return param{kind: "array"} }
+func listParam() param   { return param{kind: "string", commaList: true} }
+
+func enumParam(values ...string) param { return param{kind: "string", enum: values} }
+
+func vmidParam() param    { return intParam().between(100, 999999999).format(checkVMID) }
+func nodeParam() param    { return stringParam().format(checkNodeName) }
+func storageParam() param { return stringParam().format(checkStorageID) }
+
+func (p param) required() param              { p.mandatory = true; return p }
+func (p param) atLeast(n float64) param      { p.minimum = &n; return p }
+func (p param) atMost(n float64) param       { p.maximum = &n; return p }
+func (p param) between(lo, hi float64) param { return p.atLeast(lo).atMost(hi) }
+func (p param) maxLen(n int) param           { p.maxLength = n; return p }
+func (p param) requires(other string) param  { p.needs = other; return p }
+func (p param) slots(n int) param            { p.slotCount = n; return p }
+func (p param) only(v Version) param         { p.version = v; return p }
+func (p param) on84(old param) param         { p.in84 = &old; return p }
+func (p param) pattern(expression string) param {
+	p.regex = regexp.MustCompile(`^(?:` + expression + `)$`)
+	return p
+}
+
+// format adds a check whose error is sent as "invalid format - <text>\n".
+func (p param) format(check func(string) error) param { p.formatCheck = check; return p }
+
+// lookup finds the declaration of a key, such as net3, in one version.
+func (ps params) lookup(name string, v Version) (param, bool) {
+	p, ok := ps[name]
+	if ok && p.slotCount > 0 {
+		return param{}, false
+	}
+	if !ok {
+		prefix := strings.TrimRight(name, "0123456789")
+		n, err := strconv.Atoi(name[len(prefix):])
+		p, ok = ps[prefix+"[n]"]
+		ok = ok && err == nil && n < p.slotCount && prefix+strconv.Itoa(n) == name
+	}
+	if v == Version84 && p.in84 != nil {
+		p = *p.in84
+	}
+	return p, ok && (p.version == "" || p.version == v)
+}
+
+// validate checks every parameter, and reports all the faults at once.
+func (ps params) validate(values map[string][]string, v Version) error {
+	faults := map[string]string{}
+	for name, p := range ps {
+		if !p.mandatory || values[name] != nil {
+			continue
+		}
+		if p, ok := ps.lookup(name, v); ok && p.mandatory {
+			faults[name] = "property is missing and it is not optional"
+		}
+	}
+	for name, list := range values {
+		p, ok := ps.lookup(name, v)
+		if !ok {
+			faults[name] = "property is not defined in schema and the schema does not allow additional properties"
+			continue
+		}
+		if p.commaList && len(list) > 1 {
+			list = []string{strings.Join(list, ",")}
+			values[name] = list
+		}
+		if fault := p.checkAll(list); fault != "" {
+			faults[name] = fault
+		}
+		if p.needs != "" && values[p.needs] == nil {
+			faults[p.needs] = missingCompanion(name, v)
+		}
+	}
+	if len(faults) > 0 {
+		return badParams(faults)
+	}
+	return nil
+}
+
+func missingCompanion(name string, v Version) string {
+	if v == Version84 {
+		return fmt.Sprintf("missing property - '%s' requires this property", name)
+	}
+	return fmt.Sprintf("missing property required by '%s'", name)
+}
+
+func (p param) checkAll(list []string) string {
+	if len(list) > 1 && p.kind != "array" {
+		return fmt.Sprintf("type check ('%s') failed - got ARRAY", p.kind)
+	}
+	for _, value := range list {
+		if fault := p.check(value); fault != "" {
+			return fault
+		}
+	}
+	return ""
+}
+
+var (
+	integerText = regexp.MustCompile(`^[+-]?\d+$`)
+	numberText  = regexp.MustCompile(`^[+-]?(\d+\.\d+|\d+\.|\.\d+|\d+)([eE][+-]?\d+)?$`)
+)
+
+// check returns the server's complaint about a value, or nothing. It also serves the parts of a property string.
+func (p param) check(value string) string {
+	if p.kind == "integer" && !integerText.MatchString(value) || p.kind == "number" && !numberText.MatchString(value) ||
+		p.kind == "boolean" && value != "0" && value != "1" {
+		return fmt.Sprintf("type check ('%s') failed - got '%s'", p.kind, value)
+	}
+	if p.enum != nil && !slices.Contains(p.enum, value) {
+		return fmt.Sprintf("value '%s' does not have a value in the enumeration '%s'", value, strings.Join(p.enum, ", "))
+	}
+	if p.formatCheck != nil {
+		if err := p.formatCheck(value); err != nil {
+			return "invalid format - " + err.Error() + "\n"
+		}
+	}
+	if p.regex != nil && !p.regex.MatchString(value) {
+		return "value does not match the regex pattern"
+	}
+	if p.maxLength > 0 && utf8.RuneCountInString(value) > p.maxLength {
+		return fmt.Sprintf("value may only be %d characters long", p.maxLength)
+	}
+	return p.checkRange(value)
+}
+
+func (p param) checkRange(value string) string {
+	if p.minimum == nil && p.maximum == nil {
+		return ""
+	}
+	n, _ := strconv.ParseFloat(value, 64)
+	if p.maximum != nil && n > *p.maximum {
+		return "value must have a maximum value of " + strconv.FormatFloat(*p.maximum, 'f', -1, 64)
+	}
+	if p.minimum != nil && n < *p.minimum {
+		return "value must have a minimum value of " + strconv.FormatFloat(*p.minimum, 'f', -1, 64)
+	}
+	return ""
+}
+
+var (
+	vmidText      = regexp.MustCompile(`^[1-9][0-9]{2,8}$`)
+	nodeNameText  = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]*[a-zA-Z0-9])?$`)
+	storageIDText = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_.-]*[a-zA-Z0-9]$`)
+)
+
+func checkVMID(value string) error {
+	if !vmidText.MatchString(value) {
+		return errors.New("value does not look like a valid VM ID")
+	}
+	return nil
+}
+
+func checkNodeName(value string) error {
+	if !nodeNameText.MatchString(value) {
+		return errors.New("value does not look like a valid node name")
+	}
+	return nil
+}
+
+func checkStorageID(value string) error {
+	if !storageIDText.MatchString(value) {
+		return fmt.Errorf("storage ID '%s' contains illegal characters", value)
+	}
+	return nil
+}
+
+// splitList splits a list parameter at commas, semicolons and blanks.
+func splitList(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune(",; \t\r\n\x00", r) })
+}

@@ -1,0 +1,3 @@
+package proxmoxtest
+
+func qemuRoutes() []route { return nil }
