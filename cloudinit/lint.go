@@ -1,0 +1,213 @@
+package cloudinit
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Severity is how much a [Finding] matters.
+type Severity string
+
+const (
+	// SeverityError means that the guest would ignore the data, or not do what it says.
+	SeverityError Severity = "error"
+	// SeverityWarning means that the data probably holds a mistake, or will stop working in a later cloud-init.
+	SeverityWarning Severity = "warning"
+)
+
+// Finding is one thing that [Lint] found. It may name a key, and never quotes a value.
+type Finding struct {
+	Severity Severity
+	// Part counts the parts of a MIME message from 1, and is 0 for anything else.
+	Part int
+	// Line counts from 1, within the part and after decompression. It is 0 when no line is to blame.
+	Line int
+	// Message says what is wrong, and Suggestion what to do.
+	Message, Suggestion string
+}
+
+// String returns the finding as a sentence.
+func (f Finding) String() string {
+	s := string(f.Severity) + ": "
+	if f.Part > 0 {
+		s += fmt.Sprintf("part %d: ", f.Part)
+	}
+	if f.Line > 0 {
+		s += fmt.Sprintf("line %d: ", f.Line)
+	}
+	s += f.Message
+	if f.Suggestion != "" {
+		s += "; " + f.Suggestion
+	}
+	return s
+}
+
+const maxFindings = 100
+
+// Lint returns the mistakes in user-data that cloud-init would pass over in silence or report only inside the guest,
+// in order of place. It looks inside gzip, MIME and jinja templates, and has nothing to say of valid scripts, Ignition
+// or Talos configs. It checks headers, YAML, key names and commonly misread values, not cloud-init's whole schema.
+//
+// Input beyond [MaxUserDataBytes] or [MaxDepth], or an alias bomb, gets one error. At most 100 warnings and 100 errors
+// are returned.
+func Lint(userData []byte) []Finding {
+	var l linter
+	l.userData(userData)
+	slices.SortStableFunc(l.findings, func(a, b Finding) int { return cmp.Or(a.Part-b.Part, a.Line-b.Line) })
+	return l.findings
+}
+
+type linter struct {
+	findings         []Finding
+	errors, warnings int
+	dropped          *Finding // the first reason why cloud-init would ignore a whole document
+	partNumber       int
+	branches         bool // the document is a template with statements, so not all of its lines are there at once
+}
+
+func (l *linter) report(count *int, severity Severity, line int, message, suggestion string) {
+	f := Finding{severity, l.partNumber, line, message, suggestion}
+	if *count < maxFindings && !slices.Contains(l.findings, f) { // an alias shows one value in several places
+		*count++
+		l.findings = append(l.findings, f)
+	}
+}
+
+func (l *linter) warn(line int, message, suggestion string) {
+	l.report(&l.warnings, SeverityWarning, line, message, suggestion)
+}
+
+func (l *linter) fail(line int, message, suggestion string) {
+	l.report(&l.errors, SeverityError, line, message, suggestion)
+}
+
+func (l *linter) drop(line int, message, suggestion string) {
+	l.fail(line, message, suggestion)
+	if l.dropped == nil {
+		l.dropped = &Finding{SeverityError, l.partNumber, line, message, suggestion}
+	}
+}
+
+const shrinkIt = "let the guest download large files"
+
+func (l *linter) userData(data []byte) {
+	data, err := gunzip(data, MaxUserDataBytes)
+	if err != nil {
+		l.drop(0, "the user-data "+err.Error(), "compress a whole file of at most 4 MiB")
+		return
+	}
+	data = l.withoutMark(data)
+	f := detect(data)
+	switch {
+	case f == formatIgnition || f == formatTalos || f == formatForeign:
+	case len(data) > MaxUserDataBytes && f != formatScript && f != formatOtherPart:
+		l.drop(0, "the user-data "+tooLarge, shrinkIt)
+	case f == formatMIME:
+		l.mime(data)
+	default:
+		if f != formatUnknown && readAsMIME(data) && !isASCII(data) {
+			l.drop(lineAt(data, bytes.Index(bytes.ToLower(window(data)), []byte("mime-version:"))),
+				`"MIME-Version:" in the first 4096 bytes makes cloud-init read this as MIME, and lose its non-ASCII text`,
+				"encode that text as base64, or move it further down")
+		}
+		l.part(part{media: mediaPlain, body: data})
+	}
+}
+
+func (l *linter) withoutMark(data []byte) []byte {
+	data, found := bytes.CutPrefix(data, []byte(byteOrderMark))
+	if found && detect(data) != formatTalos && detect(data) != formatForeign {
+		l.drop(1, "a byte-order mark hides the first line, so the guest ignores everything",
+			"save the file as UTF-8 without a byte-order mark")
+	}
+	return data
+}
+
+func lineAt(data []byte, offset int) int {
+	return 1 + bytes.Count(data[:min(max(offset, 0), len(data))], []byte("\n"))
+}
+
+func (l *linter) mime(data []byte) {
+	if !readAsMIME(data) {
+		l.drop(1, "the first 4096 bytes have no MIME-Version header, so cloud-init ignores everything", `add "MIME-Version: 1.0"`)
+	} else if unicode.IsSpace(rune(data[0])) {
+		l.drop(1, "a blank comes before the MIME headers, so cloud-init ignores everything", "remove it")
+	}
+	parts, err := readMIME(data)
+	if err != nil {
+		l.drop(0, "the user-data "+err.Error(), `build it with "cloud-init devel make-mime"`)
+	}
+	for i, p := range parts {
+		l.partNumber = i + 1
+		if f := p.format(); p.raw && !isASCII(p.body) && (f == formatConfig || f == formatJinja) {
+			l.drop(0, "the part holds raw non-ASCII text, which cloud-init drops or garbles", "encode the part as base64")
+		}
+		if p.media != mediaConfig { // there the label decides, and YAML skips the mark
+			p.body = l.withoutMark(p.body)
+		}
+		l.part(p)
+	}
+}
+
+// part checks one document, and returns its top-level map if it is a cloud-config that can be read.
+func (l *linter) part(p part) *yaml.Node {
+	switch p.format() {
+	case formatConfig:
+		l.misplacedTemplate(p.body)
+		return l.cloudConfig(p.body)
+	case formatJinja:
+		return l.template(p.body)
+	case formatUnknown:
+		l.headerless(p.body)
+	}
+	return nil
+}
+
+var (
+	templateLine = regexp.MustCompile(`(?i)^(\s*#.*\n)*?\s*(##\s*template:\s*jinja)`)
+	spoiltHeader = regexp.MustCompile(`(?im)^[\t \x{a0}\x{200b}\x{feff}]*(#*[\t \x{a0}]*cloud[-_ \x{2010}-\x{2015}]?config|#+[\t \x{a0}]*template[\t ]*:[\t \x{a0}]*jinja)\b`)
+	topLevelKey  = regexp.MustCompile(`(?m)^[\t {]*"?([a-z_-]+)"?:`)
+)
+
+func (l *linter) misplacedTemplate(data []byte) {
+	if at := templateLine.FindSubmatchIndex(window(data)); at != nil {
+		l.drop(lineAt(data, at[4]), "this template is taken for a plain cloud-config, and is not rendered",
+			`make "`+jinjaHeader+`" the first line, and in MIME label the part text/jinja2`)
+	}
+}
+
+// headerless explains why cloud-init ignores data that has no header it knows.
+func (l *linter) headerless(data []byte) {
+	const useHeader = `make the first line exactly "#cloud-config"`
+	decoded, err := base64.StdEncoding.AppendDecode(nil, bytes.TrimSpace(data))
+	if isUTF16(string(data[:min(len(data), 2)])) || bytes.HasPrefix(data[1:], []byte("\x00")) && data[0] == '#' {
+		l.drop(1, "the file is UTF-16, so cloud-init ignores everything", "save it as UTF-8 without a byte-order mark")
+	} else if err == nil && len(decoded) > 2 && (detect(decoded) != formatUnknown || decoded[0] == 0x1f && decoded[1] == 0x8b) {
+		l.drop(1, "the user-data is base64, which a NoCloud seed does not decode", "decode it first")
+	} else if at := spoiltHeader.FindIndex(window(data)); at != nil {
+		suggestion := useHeader
+		if bytes.Contains(bytes.ToLower(data[at[0]:at[1]]), []byte("jinja")) {
+			suggestion = `make the first line exactly "` + jinjaHeader + `"`
+		}
+		l.drop(lineAt(data, at[0]), "the header is misspelt or not on the first line, so cloud-init ignores everything", suggestion)
+	} else if hasConfigKey(data) {
+		l.drop(1, "the header is missing, so cloud-init ignores everything", useHeader)
+	} else if !json.Valid(data) {
+		l.warn(1, "the user-data is "+string(formatUnknown)+", so cloud-init ignores it", useHeader+`, or "#!/bin/sh" for a script`)
+	}
+}
+
+func hasConfigKey(data []byte) bool {
+	return slices.ContainsFunc(topLevelKey.FindAllSubmatch(window(data), -1), func(m [][]byte) bool {
+		return string(m[1]) != "version" && slices.Contains(strings.Fields(configKeys), string(m[1]))
+	})
+}

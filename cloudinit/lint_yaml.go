@@ -1,0 +1,223 @@
+package cloudinit
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// This file finds what makes cloud-init's YAML reader give up on a document, or read another than was meant.
+
+const (
+	soDropped = ", so cloud-init ignores everything"
+	quoteIt   = "put the value in quotes"
+
+	nodeWeight  = 8
+	maxExpanded = 8 * MaxUserDataBytes
+)
+
+var (
+	errorLine     = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	lineBreak     = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+	safeName      = regexp.MustCompile(`^[A-Za-z][A-Za-z_ -]{0,38}[0-9]?$`)
+)
+
+// parse returns the top-level map, or nil when the document is empty or too broken to go through.
+func (l *linter) parse(data []byte) *yaml.Node {
+	if !l.readableText(data) {
+		return nil
+	}
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	var doc, second yaml.Node
+	err := decoder.Decode(&doc)
+	if err == nil {
+		if err = decoder.Decode(&second); err == nil {
+			l.drop(second.Line, "a second YAML document starts here"+soDropped, `remove the "---"`)
+		}
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		l.syntaxError(data, err)
+		return nil
+	}
+	if len(doc.Content) == 0 || typeOf(doc.Content[0]) == typeNull {
+		return nil
+	}
+	root := doc.Content[0]
+	if _, ok := l.measure(root, 1, map[*yaml.Node]extentOf{}); !ok {
+		return nil
+	}
+	if root.Kind != yaml.MappingNode {
+		l.drop(root.Line, "the document is not a map of keys"+soDropped, `write "key: value", with a blank after the colon`)
+		return nil
+	}
+	l.tabs(data, root)
+	l.walk(root, map[string]bool{})
+	return root
+}
+
+func (l *linter) readableText(data []byte) bool {
+	for at := 0; at < len(data); {
+		r, size := utf8.DecodeRune(data[at:])
+		if r == utf8.RuneError && size == 1 {
+			l.drop(lineAt(data, at), "the text is not valid UTF-8"+soDropped, "save the file as UTF-8")
+			return false
+		}
+		if unicode.IsControl(r) && !strings.ContainsRune("\t\n\r\u0085", r) {
+			l.drop(lineAt(data, at), "the line holds a control character"+soDropped, "remove it")
+			return false
+		}
+		at += size
+	}
+	return true
+}
+
+func (l *linter) syntaxError(data []byte, err error) {
+	// The only message of the library that quotes the input, and a password that starts with * leads to it.
+	if m := unknownAnchor.FindStringSubmatch(err.Error()); m != nil {
+		l.drop(lineAt(data, bytes.Index(data, []byte("*"+m[1]))), "a value that starts with * is read as an alias"+soDropped, quoteIt)
+		return
+	}
+	line, reason := 0, "unreadable"
+	if m := errorLine.FindStringSubmatch(err.Error()); m != nil {
+		line, _ = strconv.Atoi(m[1])
+		reason = m[2]
+	}
+	if strings.Contains(reason, "exceeded max depth") {
+		l.drop(line, "the YAML "+tooDeep, "flatten it")
+		return
+	}
+	l.drop(line, "the YAML is broken ("+reason+")"+soDropped,
+		"check the indentation and quotes from here on, and indent with spaces, not tabs")
+}
+
+// extentOf is the size and height of a value with its aliases expanded.
+type extentOf struct{ size, height int }
+
+// measure holds a document to the limits. It visits each node once, however often an alias repeats it.
+func (l *linter) measure(n *yaml.Node, depth int, anchored map[*yaml.Node]extentOf) (extentOf, bool) {
+	e := extentOf{size: nodeWeight + len(n.Value)}
+	if n.Kind == yaml.AliasNode {
+		var finished bool
+		if e, finished = anchored[n.Alias]; !finished {
+			l.drop(n.Line, "an alias refers to a value that holds it", "write the value out")
+			return e, false
+		}
+	}
+	if depth+e.height > MaxDepth+1 {
+		l.drop(n.Line, "the YAML "+tooDeep, "flatten it")
+		return e, false
+	}
+	for _, child := range n.Content {
+		c, ok := l.measure(child, depth+1, anchored)
+		if !ok {
+			return e, false
+		}
+		e = extentOf{e.size + c.size, max(e.height, c.height+1)}
+		if e.size > maxExpanded {
+			l.drop(child.Line, "aliases expand the YAML beyond the limit of 32 MiB", "use fewer aliases")
+			return e, false
+		}
+	}
+	if n.Anchor != "" {
+		anchored[n] = e
+	}
+	return e, true
+}
+
+// tabs finds those outside quotes, blocks and comments. Go's reader takes them for blanks, and cloud-init's fails.
+func (l *linter) tabs(data []byte, root *yaml.Node) {
+	if !bytes.Contains(data, []byte("\t")) {
+		return
+	}
+	nodes := flatten(root, nil)
+	var last *yaml.Node // the last node that starts before the tab
+	for i, line := range lineBreak.Split(string(data), -1) {
+		before, _, found := strings.Cut(line, "\t")
+		column := utf8.RuneCountInString(before) + 1
+		for len(nodes) > 0 && (nodes[0].Line <= i || nodes[0].Line == i+1 && nodes[0].Column < column) {
+			last, nodes = nodes[0], nodes[1:]
+		}
+		if found && !strings.Contains(before, "#") && !mayHoldTab(last, i+1, before) {
+			l.drop(i+1, "the line holds a tab outside quotes"+soDropped, "use spaces")
+		}
+	}
+}
+
+func mayHoldTab(n *yaml.Node, line int, before string) bool {
+	switch {
+	case n == nil:
+		return false
+	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
+		return line > n.Line
+	case n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
+		closed := strings.HasSuffix(before, `"`) || strings.HasSuffix(before, "'")
+		return !closed || strings.Contains(n.Value, "\t")
+	}
+	return false
+}
+
+func flatten(n *yaml.Node, into []*yaml.Node) []*yaml.Node {
+	into = append(into, n)
+	for _, child := range n.Content {
+		into = flatten(child, into)
+	}
+	return into
+}
+
+// walk checks what is wrong wherever it stands.
+func (l *linter) walk(n *yaml.Node, anchors map[string]bool) {
+	if n.Anchor != "" {
+		if anchors[n.Anchor] {
+			l.drop(n.Line, "an anchor's name is used twice"+soDropped, "rename one")
+		}
+		anchors[n.Anchor] = true
+	}
+	if n.Style&yaml.TaggedStyle != 0 && !slices.Contains(strings.Fields(standardTags), n.Tag) {
+		l.drop(n.Line, "a value that starts with ! is read as an unknown tag"+soDropped, quoteIt)
+	}
+	if n.Kind == yaml.MappingNode {
+		l.mapKeys(n)
+	}
+	for i, child := range n.Content {
+		if isKey := n.Kind == yaml.MappingNode && i%2 == 0; !isKey && typeOf(child) == typeUnreadable {
+			l.drop(child.Line, "YAML 1.1 takes the value for an impossible date or an operator"+soDropped, quoteIt)
+		}
+		l.walk(child, anchors)
+	}
+}
+
+const standardTags = "!!str !!binary !!int !!float !!bool !!null !!map !!seq !!set !!omap !!pairs !!timestamp !!merge"
+
+func (l *linter) mapKeys(n *yaml.Node) {
+	seen := make(map[string]int, len(n.Content)/2)
+	for key := range pairs(n) {
+		if key.Kind != yaml.ScalarNode {
+			l.drop(key.Line, "a list or map stands where a key belongs, as with {{ }} outside a template"+soDropped,
+				quoteIt+`, or make "`+jinjaHeader+`" the first line`)
+			continue
+		}
+		if first, repeated := seen[key.Value]; repeated && !l.branches && !isTemplated(key) && key.Value != "<<" {
+			l.fail(key.Line, fmt.Sprintf("%s repeats the one on line %d, whose value is lost", keyName(key), first),
+				"join the two")
+		}
+		seen[key.Value] = key.Line
+	}
+}
+
+// keyName quotes a key only if it looks like one: a stray line of a password or token can end up as a key.
+func keyName(key *yaml.Node) string {
+	if safeName.MatchString(key.Value) {
+		return fmt.Sprintf("the key %q", key.Value)
+	}
+	return "the key"
+}
