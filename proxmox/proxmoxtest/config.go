@@ -23,6 +23,14 @@ type Config struct {
 	Pools []string
 	// VMs exist from the start, and are listed with their names from the first request.
 	VMs []VM
+	// HAResources are the VMs that HA manages from the start.
+	HAResources []HAResource
+	// VNets are the SDN networks.
+	VNets []VNet
+	// PCIMappings and USBMappings are the devices that VMs can ask for by name.
+	PCIMappings, USBMappings []Mapping
+	// Replications are the storage replication jobs.
+	Replications []Replication
 	// Timing says how long things take. With the zero value a task has ended before its reply is sent.
 	Timing Timing
 	// InMemory opens no socket. Only [Cluster.HTTPClient] then reaches the cluster, and a testing/synctest bubble can
@@ -55,6 +63,8 @@ type Node struct {
 	MemoryBytes int64
 	// Bridges are the node's network bridges. Nil means vmbr0 alone.
 	Bridges []string
+	// Maintenance lists the node as in HA maintenance. It stays online.
+	Maintenance bool
 }
 
 // Timing says how long the cluster takes over its work. The real server's own limits are not part of it, and always

@@ -1,14 +1,138 @@
 package proxmoxtest
 
-// opsState is the state of HA, firewalls and mappings.
-type opsState struct{}
+import (
+	"crypto/sha1"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
 
-func (c *Cluster) setUpOps(Config) error { return nil }
+// opsState is the state of HA, firewalls, mappings, SDN and replication.
+type opsState struct {
+	haResources  map[int]*haResource
+	haGroups     map[string]section
+	haRules      map[string]section
+	firewalls    map[int]*firewall
+	mappings     map[string][]Mapping // by "pci" or "usb"
+	vnets        []VNet
+	replications []Replication
+}
 
-func opsRoutes() []route { return nil }
+func (c *Cluster) setUpOps(cfg Config) error {
+	c.ops = opsState{
+		haResources: map[int]*haResource{}, haGroups: map[string]section{}, haRules: map[string]section{},
+		firewalls: map[int]*firewall{}, mappings: map[string][]Mapping{},
+	}
+	return errors.Join(
+		addEach(cfg.HAResources, c.addConfiguredHAResource),
+		addEach(cfg.PCIMappings, func(m Mapping) error { return c.addMapping("pci", m) }),
+		addEach(cfg.USBMappings, func(m Mapping) error { return c.addMapping("usb", m) }),
+		addEach(cfg.VNets, c.addVNet),
+		addEach(cfg.Replications, c.addReplication),
+	)
+}
 
-// vmHAState is the hastate of a VM's row in the resource list, or empty.
-func (c *Cluster) vmHAState(int) string { return "" }
+func opsRoutes() []route {
+	return slices.Concat(poolRoutes(), haResourceRoutes(), haGroupRoutes(), haRuleRoutes(), firewallRoutes(), inventoryRoutes())
+}
 
-// nodeHAState is the hastate of a node's row in the resource list, or empty.
-func (c *Cluster) nodeHAState(string) string { return "" }
+// purgeOps drops what a destroyed VM leaves outside its config.
+func (c *Cluster) purgeOps(vmid int, purge bool) {
+	delete(c.ops.firewalls, vmid)
+	if purge {
+		c.removeHAResource(vmid, true)
+		c.ops.replications = slices.DeleteFunc(c.ops.replications, func(job Replication) bool { return job.VMID == vmid })
+	}
+}
+
+// section is one entry of a file in the cluster's file system, such as an HA group.
+type section map[string]string
+
+// take copies the named parameters. Text is stored on one line, without the blanks around it.
+func (s section) take(r *request, names ...string) section {
+	for _, name := range names {
+		if value := strings.TrimSpace(r.text(name)); value != "" {
+			s[name] = value
+		} else if r.has(name) {
+			delete(s, name)
+		}
+	}
+	return s
+}
+
+// edited returns a copy with the request's changes and deletions.
+func (s section) edited(r *request, required, optional []string) (section, error) {
+	next := maps.Clone(s).take(r, slices.Concat(required, optional)...)
+	for _, name := range splitList(r.text("delete")) {
+		switch {
+		case slices.Contains(required, name):
+			return nil, failf("unable to delete required option '%s'", name)
+		case !slices.Contains(optional, name):
+			return nil, failf("no such option '%s'", name)
+		}
+		delete(next, name)
+	}
+	return next, nil
+}
+
+// reply renders the section, with the named keys as numbers.
+func (s section) reply(digest string, numbers ...string) object {
+	o := object{"digest": digest}
+	for key, value := range s {
+		o[key] = value
+		if slices.Contains(numbers, key) {
+			o[key], _ = strconv.Atoi(value)
+		}
+	}
+	return o
+}
+
+// digestOf relies on fmt printing maps in the order of their keys.
+func digestOf(content any) string { return fmt.Sprintf("%x", sha1.Sum(fmt.Append(nil, content))) }
+
+func checkUnmodified(r *request, digest string) error {
+	if given := r.text("digest"); given != "" && given != digest {
+		return failf("detected modified configuration - file changed by other user? Try again.")
+	}
+	return nil
+}
+
+// underClusterLock runs change under a lock of the cluster's file system, and puts prefix before its failure.
+func underClusterLock(r *request, lock, prefix string, change func() error) (any, error) {
+	release, err := r.lockCluster(lock)
+	if err == nil {
+		defer release()
+		err = change()
+	}
+	if err != nil && prefix != "" {
+		return nil, failf("%s: %v", prefix, err)
+	}
+	return nil, err
+}
+
+var sectionIDText = regexp.MustCompile(`^[a-zA-Z][a-zA-Z0-9_-]+$`)
+
+func sectionIDParam() param {
+	return stringParam().format(func(id string) error {
+		if !sectionIDText.MatchString(id) {
+			return fmt.Errorf("invalid configuration ID '%s'", id)
+		}
+		return nil
+	})
+}
+
+func withParams(base, more params) params {
+	all := maps.Clone(base)
+	maps.Copy(all, more)
+	return all
+}
+
+// haRequested is told that the wanted state of an HA resource has changed.
+func (c *Cluster) haRequested(int) {}
+
+// haMove is told that HA is to move a resource.
+func (c *Cluster) haMove(int, string) {}

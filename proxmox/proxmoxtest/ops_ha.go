@@ -1,0 +1,271 @@
+package proxmoxtest
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// HAResource puts a VM under the control of the HA manager.
+type HAResource struct {
+	VMID int
+	// State is "started", "stopped", "disabled" or "ignored". Empty means the state that the VM is in.
+	State string
+}
+
+type haResource struct{ section }
+
+var haStates = []string{"started", "stopped", "enabled", "disabled", "ignored"}
+
+func (h *haResource) state() string {
+	if state := h.section["state"]; state != "" && state != "enabled" {
+		return state
+	}
+	return "started"
+}
+
+func (h *haResource) setState(state string) { h.section["state"] = state }
+
+// haResource returns nil for a VM that HA does not know.
+func (c *Cluster) haResource(vmid int) *haResource { return c.ops.haResources[vmid] }
+
+func (c *Cluster) addHAResource(vmid int, state string) {
+	c.ops.haResources[vmid] = &haResource{section{"sid": serviceID(vmid), "type": "vm", "state": state}}
+}
+
+func (c *Cluster) addConfiguredHAResource(spec HAResource) error {
+	v := c.vms[spec.VMID]
+	switch {
+	case v == nil:
+		return fmt.Errorf("HA resource %d is not a VM of the cluster", spec.VMID)
+	case spec.State == "" && c.exportVM(v).Running:
+		spec.State = "started"
+	case spec.State == "":
+		spec.State = "stopped"
+	case !slices.Contains(haStates, spec.State):
+		return fmt.Errorf("HA resource %d: unknown state %q", spec.VMID, spec.State)
+	}
+	c.addHAResource(spec.VMID, spec.State)
+	return nil
+}
+
+func (c *Cluster) removeHAResource(vmid int, fromRules bool) {
+	delete(c.ops.haResources, vmid)
+	if !fromRules {
+		return
+	}
+	for name, rule := range c.ops.haRules {
+		rest := slices.DeleteFunc(splitList(rule["resources"]), func(sid string) bool { return sid == serviceID(vmid) })
+		if rule["resources"] = strings.Join(rest, ","); len(rest) == 0 {
+			delete(c.ops.haRules, name)
+		}
+	}
+}
+
+// vmHAState is the hastate of a VM's row in the resource list, or empty.
+func (c *Cluster) vmHAState(vmid int) string {
+	if h := c.haResource(vmid); h != nil {
+		return h.state()
+	}
+	return ""
+}
+
+// nodeHAState is the hastate of a node's row in the resource list. It is empty until the cluster uses HA.
+func (c *Cluster) nodeHAState(name string) string {
+	switch n := c.node(name); {
+	case n.Maintenance:
+		return "maintenance"
+	case len(c.ops.haResources) == 0:
+		return ""
+	case n.down:
+		return "unknown"
+	}
+	return "online"
+}
+
+func serviceID(vmid int) string { return "vm:" + strconv.Itoa(vmid) }
+
+// serviceVMID reads "vm:100" or "100". It gives 0 for anything else.
+func serviceVMID(sid string) int {
+	vmid, _ := strconv.Atoi(strings.TrimPrefix(sid, "vm:"))
+	return vmid
+}
+
+const haLock = "domain-ha"
+
+func readsHA(r *request) error  { return r.require("/", "Sys.Audit") }
+func writesHA(r *request) error { return r.require("/", "Sys.Console") }
+
+var (
+	haResourceOptions = []string{"comment", "failback", "group", "max_relocate", "max_restart", "state"}
+	haNumbers         = []string{"disable", "failback", "max_relocate", "max_restart", "nofailback", "order", "restricted", "strict"}
+	sectionEdits      = params{"delete": listParam(), "digest": stringParam().maxLen(64)}
+)
+
+func haResourceRoutes() []route {
+	const all, one = "/cluster/ha/resources", "/cluster/ha/resources/{sid}"
+	options := params{
+		"comment": stringParam().maxLen(4096), "failback": boolParam().only(Version91), "group": sectionIDParam(),
+		"max_relocate": intParam().atLeast(0), "max_restart": intParam().atLeast(0), "state": enumParam(haStates...),
+	}
+	kind, target := enumParam("ct", "vm"), params{"node": nodeParam().required()}
+	return []route{
+		{method: "GET", path: all, allow: readsHA, params: params{"type": kind}, handle: (*Cluster).listHAResources},
+		{
+			method: "POST", path: all, allow: writesHA, handle: (*Cluster).createHAResource,
+			params: withParams(options, params{"sid": stringParam().required(), "type": kind}),
+		},
+		{method: "GET", path: one, allow: readsHA, handle: (*Cluster).readHAResource},
+		{method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits), handle: (*Cluster).updateHAResource},
+		{
+			method: "DELETE", path: one, allow: writesHA, params: params{"purge": boolParam().only(Version91)},
+			handle: (*Cluster).deleteHAResource,
+		},
+		{method: "POST", path: one + "/migrate", allow: writesHA, params: target, local: true, handle: (*Cluster).moveHAResource},
+		{method: "POST", path: one + "/relocate", allow: writesHA, params: target, local: true, handle: (*Cluster).moveHAResource},
+	}
+}
+
+func (c *Cluster) haResourceSections() []section {
+	var sections []section
+	for _, vmid := range slices.Sorted(maps.Keys(c.ops.haResources)) {
+		sections = append(sections, c.ops.haResources[vmid].section)
+	}
+	return sections
+}
+
+func (c *Cluster) listHAResources(r *request) (any, error) {
+	if r.text("type") == "ct" {
+		return []object{}, nil
+	}
+	return sectionRows(c.haResourceSections()), nil
+}
+
+// sectionRows lists backwards, since the real order is that of a hash and no client may rely on it.
+func sectionRows(sections []section) []object {
+	rows, digest := []object{}, digestOf(sections)
+	for _, s := range slices.Backward(sections) {
+		rows = append(rows, s.reply(digest, haNumbers...))
+	}
+	return rows
+}
+
+func (c *Cluster) readHAResource(r *request) (any, error) {
+	h := c.haResource(serviceVMID(r.text("sid")))
+	if h == nil {
+		return nil, failf("no such resource '%s'", r.text("sid"))
+	}
+	return h.reply(digestOf(c.haResourceSections()), haNumbers...), nil
+}
+
+func (c *Cluster) checkGroupsExist(r *request) error {
+	if r.has("group") && c.version != Version84 {
+		return failf("invalid parameter 'group': ha groups have been migrated to rules")
+	}
+	return nil
+}
+
+func (c *Cluster) createHAResource(r *request) (any, error) {
+	vmid := serviceVMID(r.text("sid"))
+	if err := cmp.Or(c.checkQuorum(), c.checkGroupsExist(r)); err != nil {
+		return nil, err
+	}
+	if c.vms[vmid] == nil {
+		return nil, failf("resource '%s' does not exist in cluster", r.text("sid"))
+	}
+	return underClusterLock(r, haLock, "create resource failed", func() error {
+		if c.haResource(vmid) != nil {
+			return failf("resource ID '%s' already defined", serviceID(vmid))
+		}
+		c.ops.haResources[vmid] = &haResource{section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)}
+		c.haRequested(vmid)
+		return nil
+	})
+}
+
+func (c *Cluster) updateHAResource(r *request) (any, error) {
+	if err := c.checkGroupsExist(r); err != nil {
+		return nil, err
+	}
+	if group := r.text("group"); group != "" && c.ops.haGroups[group] == nil {
+		return nil, failf("HA group '%s' does not exist", group)
+	}
+	vmid := serviceVMID(r.text("sid"))
+	return underClusterLock(r, haLock, "update resource failed", func() error {
+		if err := checkUnmodified(r, digestOf(c.haResourceSections())); err != nil {
+			return err
+		}
+		h := c.haResource(vmid)
+		if h == nil {
+			return failf("no such resource '%s'", r.text("sid"))
+		}
+		next, err := h.edited(r, nil, haResourceOptions)
+		if err == nil {
+			h.section = next
+			c.haRequested(vmid)
+		}
+		return err
+	})
+}
+
+func (c *Cluster) deleteHAResource(r *request) (any, error) {
+	vmid := serviceVMID(r.text("sid"))
+	if c.haResource(vmid) == nil {
+		return nil, failf("cannot delete service '%s', not HA managed!", r.text("sid"))
+	}
+	return underClusterLock(r, haLock, "delete resource failed", func() error {
+		c.removeHAResource(vmid, r.flagOr("purge", true))
+		return nil
+	})
+}
+
+func (c *Cluster) moveHAResource(r *request) (any, error) {
+	vmid := serviceVMID(r.text("sid"))
+	if h := c.haResource(vmid); h == nil || h.state() == "ignored" {
+		return nil, failf("resource '%s' is not HA managed", r.text("sid"))
+	}
+	_, err := underClusterLock(r, haLock, "", func() error {
+		c.haMove(vmid, r.text("node"))
+		return nil
+	})
+	if err != nil || c.version == Version84 {
+		return nil, err
+	}
+	return object{"sid": serviceID(vmid), "requested-node": r.text("node")}, nil
+}
+
+// haAllows says whether the VM's restricted group, strict rule and negative rules let it run on a node.
+func (c *Cluster) haAllows(vmid int, node string) bool {
+	if h := c.haResource(vmid); h != nil {
+		if group := c.ops.haGroups[h.section["group"]]; group["restricted"] == "1" && !slices.Contains(nodeNames(group), node) {
+			return false
+		}
+	}
+	occupies := func(sid string) bool {
+		other := c.vms[serviceVMID(sid)]
+		return other != nil && other.id != vmid && other.node == node
+	}
+	for _, rule := range c.ops.haRules {
+		members := splitList(rule["resources"])
+		if rule["disable"] == "1" || !slices.Contains(members, serviceID(vmid)) {
+			continue
+		}
+		if rule["strict"] == "1" && !slices.Contains(nodeNames(rule), node) ||
+			rule["affinity"] == "negative" && slices.ContainsFunc(members, occupies) {
+			return false
+		}
+	}
+	return true
+}
+
+// nodeNames returns the nodes of a group or rule without their priorities.
+func nodeNames(s section) []string {
+	names := splitList(s["nodes"])
+	for i := range names {
+		names[i], _, _ = strings.Cut(names[i], ":")
+	}
+	return names
+}
