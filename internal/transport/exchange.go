@@ -1,0 +1,146 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-resty/resty/v2"
+)
+
+// flight is one request on its way. It travels in the context, past resty and the caller's wrapper.
+type flight struct {
+	host   *Host
+	header func() http.Header // the credentials; in a function, since a context prints its values
+	body   io.ReadCloser      // of a stream
+	length int64
+	once   bool
+
+	dialling, connected atomic.Bool
+}
+
+type flightKey struct{}
+
+func (f *flight) attach(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(context.WithValue(ctx, flightKey{}, f), &httptrace.ClientTrace{
+		GetConn: func(string) { f.dialling.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { f.connected.Store(true) },
+	})
+}
+
+// sent reports whether the server may have the request. Only the lack of a connection proves otherwise.
+func (f *flight) sent() bool { return f.connected.Load() || f.host.own == nil && !f.dialling.Load() }
+
+// dispatcher adds the credentials to a request, and hands it to its host's connections.
+type dispatcher struct{}
+
+func (dispatcher) RoundTrip(req *http.Request) (*http.Response, error) {
+	f, ok := req.Context().Value(flightKey{}).(*flight)
+	if !ok || req.URL.Scheme != f.host.url.Scheme || req.URL.Host != f.host.url.Host {
+		return nil, errors.New("the wrapper given to WithRoundTripper must keep a request's context and address")
+	}
+	out := req.Clone(req.Context())
+	maps.Copy(out.Header, f.header())
+	resp, err := f.host.rt.RoundTrip(out)
+	if resp != nil {
+		resp.Request = req
+	}
+	return resp, err
+}
+
+// newResty leaves resty's retries and its debug log off: the first resends writes, the second prints credentials.
+func newResty(hc *http.Client) *resty.Client {
+	return resty.NewWithClient(hc).SetDoNotParseResponse(true).SetDisableWarn(true).SetPreRequestHook(frameBody)
+}
+
+// frameBody runs after resty has copied the body, which for a stream would mean holding all of it.
+func frameBody(_ *resty.Client, req *http.Request) error {
+	f, _ := req.Context().Value(flightKey{}).(*flight)
+	switch {
+	case f.body != nil:
+		req.Body, req.ContentLength, req.GetBody = f.body, f.length, nil
+	case f.once:
+		// net/http resends a GET when a reused connection dies, unless it has a body that cannot be rewound.
+		req.Body, req.GetBody = io.NopCloser(strings.NewReader("")), nil
+		req.TransferEncoding = []string{"identity"}
+	case req.ContentLength == 0:
+		req.Body, req.GetBody = http.NoBody, nil // resty would send it chunked, which Proxmox refuses
+	}
+	return nil
+}
+
+// exchange sends a request once, and logs it. Parameters, headers and bodies stay out of the log.
+func (c *Client) exchange(ctx context.Context, h *Host, req Request, g grant) (*Reply, error) {
+	start := time.Now()
+	reply, failure := c.roundTrip(ctx, h, req, g)
+	attrs := []slog.Attr{
+		slog.String("method", req.Method), slog.String("path", req.Path), slog.String("host", h.url.Host),
+		slog.Duration("took", time.Since(start)),
+	}
+	if failure != nil {
+		failure.Err = redactError(failure.Err, redactor(req, g))
+		c.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "proxmox request failed",
+			append(attrs, slog.String("error", failure.Error()), slog.Bool("sent", failure.Sent))...)
+		return nil, failure
+	}
+	c.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "proxmox request", append(attrs, slog.Int("status", reply.Status))...)
+	return reply, nil
+}
+
+func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant) (*Reply, *Failure) {
+	ctx, dog := watch(parent, c.cfg.Silence)
+	defer dog.stop()
+	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once}
+	r := c.rest.R().SetHeader("User-Agent", c.cfg.UserAgent).SetHeader("Accept", "application/json")
+	target := h.String() + apiRoot + req.Path
+	var body *streamBody
+	if req.Stream != nil {
+		body = req.Stream.open(dog)
+		defer body.finish()
+		f.body, f.length = body, req.Stream.Length
+		r.SetHeader("Content-Type", req.Stream.ContentType)
+	}
+	if form := req.Params.Encode(); form != "" {
+		if req.Stream == nil && (req.Method == http.MethodPost || req.Method == http.MethodPut) {
+			r.SetHeader("Content-Type", "application/x-www-form-urlencoded").SetBody(form)
+		} else {
+			target += "?" + form
+		}
+	}
+	resp, err := r.SetContext(f.attach(ctx)).Execute(req.Method, target)
+	if err == nil {
+		var reply *Reply
+		if reply, err = c.readReply(resp.RawResponse, dog, newReply(h, resp.RawResponse, req, g)); err == nil {
+			return reply, nil
+		}
+		f.connected.Store(true)
+	}
+	switch {
+	case parent.Err() != nil:
+		return nil, &Failure{Sent: f.sent(), Err: parent.Err()}
+	case body != nil && body.failure() != nil:
+		return nil, &Failure{Err: body.failure()} // the server discards a body that stops short
+	case errors.Is(err, ErrReplyTooLarge):
+		return nil, &Failure{Sent: true, Err: err}
+	case ctx.Err() != nil:
+		err = context.Cause(ctx)
+	}
+	return nil, connectionFailure(h, err, f.sent())
+}
+
+func (c *Client) readReply(resp *http.Response, dog *watchdog, reply *Reply) (_ *Reply, err error) {
+	defer resp.Body.Close()
+	dog.feed()
+	reply.Body, err = readBody(dog.reader(resp.Body), resp.ContentLength, c.cfg.MaxReplySize)
+	if !reply.OK() {
+		err = nil // the status line has said what matters
+	}
+	return reply, err
+}

@@ -1,0 +1,98 @@
+package transport
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+)
+
+// The statuses with which Proxmox reports on a request that it forwarded.
+const (
+	StatusHopUnreachable = 595 // the next hop could not be connected
+	StatusHopFailed      = 599 // the last of the range; from 596 on, the request may have arrived
+)
+
+// Reply is a complete answer, of any status.
+type Reply struct {
+	Status   int
+	Reason   string // the HTTP reason phrase, where Proxmox puts the error
+	Body     []byte
+	Location string // of a redirect, which is never followed
+	Host     *Host
+
+	// Redact removes from text the secrets that the request carried, in case the server repeated them.
+	Redact func(text string) string
+
+	login bool // it answers the login that the request needed, not the request
+}
+
+// StatusError carries a reply where only an error fits.
+type StatusError struct{ Reply *Reply }
+
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("%d %s", e.Reply.Status, e.Reply.Redact(e.Reply.Reason))
+}
+
+// OK reports whether the status is a success.
+func (r *Reply) OK() bool { return r.Status >= 200 && r.Status < 300 }
+
+// Transient reports whether the status comes from the way to the handler, and may pass.
+func (r *Reply) Transient() bool {
+	switch r.Status {
+	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return true
+	}
+	return r.Status >= StatusHopUnreachable && r.Status <= StatusHopFailed
+}
+
+// NotRun reports whether the status alone proves that no handler saw the request.
+func (r *Reply) NotRun() bool {
+	switch r.Status {
+	case http.StatusUnauthorized, http.StatusTooManyRequests, StatusHopUnreachable:
+		return true
+	}
+	return r.login
+}
+
+// Decode stores the reply's data in the value that out points to. Null leaves it as it is.
+func (r *Reply) Decode(out any) error {
+	// Decoding in place reads a large reply once, where a json.RawMessage would read it twice.
+	envelope := struct {
+		Data any `json:"data"`
+	}{out}
+	if err := json.Unmarshal(r.Body, &envelope); err != nil {
+		return err
+	}
+	if !bytes.Contains(r.Body, []byte(`"data"`)) {
+		return errors.New(`it has no "data"`)
+	}
+	return nil
+}
+
+func newReply(h *Host, resp *http.Response, req Request, g grant) *Reply {
+	return &Reply{
+		Status:   resp.StatusCode,
+		Reason:   strings.TrimSpace(strings.TrimPrefix(resp.Status, strconv.Itoa(resp.StatusCode))),
+		Location: resp.Header.Get("Location"),
+		Host:     h,
+		Redact:   redactor(req, g),
+		login:    req.anonymous,
+	}
+}
+
+// readBody reads at most limit bytes, and refuses a longer body.
+func readBody(body io.Reader, length, limit int64) ([]byte, error) {
+	if length <= limit {
+		var buf bytes.Buffer
+		buf.Grow(int(max(length, 0)) + bytes.MinRead)
+		if n, err := buf.ReadFrom(io.LimitReader(body, limit+1)); n <= limit {
+			return buf.Bytes(), err
+		}
+	}
+	return nil, fmt.Errorf("%w: the limit is %d bytes, and WithMaxReplySize raises it", ErrReplyTooLarge, limit)
+}

@@ -1,0 +1,4 @@
+package proxmox
+
+// AccessService reads privileges.
+type AccessService struct{ c *Client }

@@ -1,0 +1,4 @@
+package proxmox
+
+// AgentService talks to the QEMU guest agent.
+type AgentService struct{ c *Client }

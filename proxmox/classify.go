@@ -1,0 +1,132 @@
+package proxmox
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// Proxmox reports nearly every failure as a 500 or as a task's exit status, so the words are all there is to go by.
+// Callers add prefixes, hence the patterns match anywhere.
+
+type wording struct {
+	pattern   *regexp.Regexp
+	class     error
+	missing   ObjectKind
+	advice    string
+	transient bool // it may pass by itself
+	refusal   bool // it is raised before anything is changed
+}
+
+func missing(kind ObjectKind, pattern string) wording {
+	return wording{pattern: regexp.MustCompile(pattern), class: kind.class(), missing: kind}
+}
+
+func failed(class error, pattern, advice string) wording {
+	return wording{pattern: regexp.MustCompile(pattern), class: class, advice: advice}
+}
+
+func refused(class error, pattern, advice string) wording {
+	w := failed(class, pattern, advice)
+	w.refusal = true
+	return w
+}
+
+func (w wording) passing() wording {
+	w.transient = true
+	return w
+}
+
+// wordings is searched in order, and the first match decides.
+var wordings = []wording{
+	// These read like a lock timeout, but come after the work has started.
+	failed(ErrOutcomeUnknown, `\.active\.lock' - got timeout|locked command timed out|^unexpected status$`, ""),
+
+	refused(ErrNoQuorum, `no quorum`, "bring a majority of the nodes back, or use an endpoint among them").passing(),
+	refused(ErrLockTimeout, `can't lock file .* got timeout|got lock request timeout`,
+		"another operation holds the lock, so try again").passing(),
+	refused(ErrLocked, `(VM|CT)( \d+)? is locked`,
+		"wait for that operation; if no task is running, clear the lock with `qm unlock` on the node").passing(),
+	refused(ErrConflict, `checksum mismatch \(file change|detected modified configuration`, "read it again first"),
+	failed(ErrRootOnly, `(?i)only root (can|may)|root@pam only`, "this needs a password login as root@pam"),
+
+	missing(ObjectVM, `Configuration file '[^']*' does not exist|unable to find configuration file for VM|`+
+		`no such VM \(|\bVM \d+ does not exist`),
+	missing(ObjectStorage, `storage (ID )?'[^']*' (does not exist|is not available on node)|(?i:no such storage)`),
+	missing(ObjectPool, `pool '[^']*' does not exist`),
+	missing(ObjectSnapshot, `snapshot '[^']*' does not exist`),
+	missing(ObjectVolume, `volume '[^']*' does not exist|no such (logical )?volume|`+
+		`volume_size_info on '[^']*' failed - no format|Failed to find logical volume|dataset does not exist`),
+	missing(ObjectDisk, `(?i)\b(disk|drive) '[^']*' does not exist`),
+	missing(ObjectHAResource, `no such resource|not HA managed`),
+	missing(ObjectHARule, `(?i)no such ha rule|HA rule '[^']*' does not exist`),
+	missing(ObjectHAGroup, `(?i)no such ha group`),
+	missing(ObjectFirewallRule, `no rule at position`),
+	missing(ObjectNode, `no such (cluster )?node|hostname lookup '[^']*' failed`),
+	missing(ObjectTask, `no such task`),
+	missing(ObjectOther, `no such (IPSet|alias|security group)|(mapping|bridge|vnet|ID) '[^']*' (does not exist|not found)`),
+
+	failed(ErrExists, `already exists|already defined|already used|refusing to override existing file|`+
+		`atomic file .* File exists`, ""),
+
+	refused(ErrAgentUnavailable, `No QEMU guest agent configured`, "set the VM's agent option, and restart it"),
+	refused(ErrAgentUnavailable, `QEMU guest agent is not running`,
+		"the guest may still be booting, or lack qemu-guest-agent").passing(),
+	failed(ErrAgentUnavailable, agentTimeout.String(), "").passing(),
+	refused(ErrNotRunning, `VM \d+ (is )?not running`, ""),
+	refused(ErrRunning, `VM \d+ already running|is running - destroy failed|if VM is running|running VM without --online`, ""),
+	failed(ErrProtected, `protection mode enabled`, "turn the VM's protection off first"),
+	refused(ErrHAManaged, `used in HA resources`, "destroy it with purge, or remove it from HA first"),
+
+	failed(ErrNodeUnreachable, `can't activate storage '[^']*' on node '[^']*': command '\S*ssh|`+
+		`ssh: connect to host|[Tt]arget node is not online|node '[^']*' is (offline|not online)`, "").passing(),
+	failed(ErrUnsupported, `feature is not (available|supported)|ha groups have (not )?been migrated`, ""),
+	// The worker is killed before it is told to begin.
+	refused(nil, `got no worker upid`, "the node is overloaded, so try again").passing(),
+}
+
+var (
+	agentTimeout   = regexp.MustCompile(`(qmp|qga) command 'guest-[^']*' failed - (got timeout|unable to connect)`)
+	lockName       = regexp.MustCompile(`is locked \(([^)]*)\)`)
+	permissionText = regexp.MustCompile(`Permission check failed \((/[^,]*), ([^)]*)\)`)
+)
+
+// classify sorts the error by its message and its fields, and fills in the detail that they hold.
+func (e *Error) classify() {
+	text := strings.Join(append([]string{e.Message}, slices.Sorted(maps.Values(e.Fields))...), "\n")
+	if m := permissionText.FindStringSubmatch(text); m != nil {
+		e.ACLPath, e.Privileges = m[1], splitList(strings.ReplaceAll(m[2], "|", ","))
+		e.mark(ErrPermission, fmt.Sprintf("grant it on %s, to the token as well as its user", e.ACLPath))
+	} else if strings.Contains(text, "Permission check failed") {
+		e.mark(ErrPermission, "")
+	}
+	if strings.Contains(text, "!= root@pam") {
+		e.mark(ErrRootOnly, "this needs a password login as root@pam")
+	}
+	// The guest's own words, such as a file that "already exists", say nothing about the cluster.
+	if strings.HasPrefix(text, "Agent error") {
+		return
+	}
+	if i := slices.IndexFunc(wordings, func(w wording) bool { return w.pattern.MatchString(text) }); i >= 0 {
+		e.adopt(wordings[i])
+	}
+	if m := lockName.FindStringSubmatch(text); m != nil {
+		e.Lock = m[1]
+	}
+	if e.Is(ErrNotRunning) && strings.Contains(e.Path, "/agent") {
+		e.mark(ErrAgentUnavailable, "")
+	}
+}
+
+func (e *Error) adopt(w wording) {
+	e.Missing = w.missing
+	e.transient = e.transient || w.transient
+	// A task has done whatever came before the step that was refused.
+	e.NotRun = e.NotRun || e.Method != "" && (w.refusal || w.missing == ObjectVM || w.missing == ObjectNode)
+	e.mark(w.class, w.advice)
+	if e.Is(ErrOutcomeUnknown) {
+		e.markUnknown()
+	}
+}

@@ -1,0 +1,4 @@
+package proxmox
+
+// ClusterService reads the cluster.
+type ClusterService struct{ c *Client }

@@ -1,0 +1,4 @@
+package proxmox
+
+// FirewallService manages the firewalls of VMs.
+type FirewallService struct{ c *Client }

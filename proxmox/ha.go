@@ -1,0 +1,4 @@
+package proxmox
+
+// HAService manages high availability.
+type HAService struct{ c *Client }

@@ -1,0 +1,4 @@
+package proxmox
+
+// NodeService reads nodes.
+type NodeService struct{ c *Client }

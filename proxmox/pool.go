@@ -1,0 +1,4 @@
+package proxmox
+
+// PoolService manages resource pools.
+type PoolService struct{ c *Client }

@@ -1,0 +1,125 @@
+package proxmox
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"net/url"
+	"reflect"
+	"strings"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/pvekit/pvekit/internal/transport"
+)
+
+// Do calls any endpoint, with the same authentication, limits, retries and errors as the typed methods. The path is
+// below /api2/json, such as "/nodes/pve1/dns". The reply's data is decoded into out as by [json.Unmarshal], unless
+// out is nil; for a task, pass a *[UPID].
+//
+// Proxmox sends many numbers as strings, and [json.Number] takes both. Send booleans as 1 and 0.
+func (c *Client) Do(ctx context.Context, method, path string, params url.Values, out any) error {
+	method = strings.ToUpper(strings.TrimSpace(method))
+	switch method {
+	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete:
+	default:
+		return invalidf("method %q is not one of GET, POST, PUT and DELETE", method)
+	}
+	if v := reflect.ValueOf(out); out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
+		return invalidf("the reply cannot be stored in a %T: pass a pointer, or nil", out)
+	}
+	p := parsePath(path)
+	req := transport.Request{Method: method, Params: params, Once: strings.HasSuffix(p.text, "/agent/exec-status")}
+	_, err := c.send(ctx, p, req, out)
+	return err
+}
+
+// send is the one way to the transport. It returns the host that answered.
+func (c *Client) send(ctx context.Context, p apiPath, req transport.Request, out any) (*transport.Host, error) {
+	if p.err != nil {
+		return nil, p.err
+	}
+	req.Path = p.text
+	if req.Node == "" {
+		req.Node = p.node
+	}
+	reply, err := c.transport.Do(ctx, req)
+	switch {
+	case err != nil:
+		return nil, failureError(req, err)
+	case !reply.OK():
+		return nil, replyError(req, reply)
+	case out == nil && len(reply.Body) == 0:
+		return reply.Host, nil
+	case out == nil:
+		out = new(json.RawMessage) // a proxy's login page also comes with a 200
+	}
+	if err := reply.Decode(out); err != nil {
+		return nil, decodeError(req, reply, err)
+	}
+	return reply.Host, nil
+}
+
+func fetch[T any](ctx context.Context, c *Client, p apiPath, req transport.Request) (T, *transport.Host, error) {
+	var data, zero T
+	host, err := c.send(ctx, p, req, &data)
+	if err != nil {
+		return zero, nil, err
+	}
+	return data, host, nil
+}
+
+// callOnHost also returns the host that answered, for a WebSocket that must go the same way.
+func callOnHost[T any](ctx context.Context, c *Client, method string, p apiPath, f form) (T, *transport.Host, error) {
+	return fetch[T](ctx, c, p, transport.Request{Method: method, Params: url.Values(f)})
+}
+
+func call[T any](ctx context.Context, c *Client, method string, p apiPath, f form) (T, error) {
+	data, _, err := callOnHost[T](ctx, c, method, p, f)
+	return data, err
+}
+
+func get[T any](ctx context.Context, c *Client, p apiPath, f form) (T, error) {
+	return call[T](ctx, c, http.MethodGet, p, f)
+}
+
+// getOnce is for a read that the server answers only once. It is resent by the rule for writes.
+func getOnce[T any](ctx context.Context, c *Client, p apiPath, f form) (T, error) {
+	data, _, err := fetch[T](ctx, c, p, transport.Request{Method: http.MethodGet, Params: url.Values(f), Once: true})
+	return data, err
+}
+
+// getNow is for a caller that has its own loop or a fallback: it tries each endpoint once.
+func getNow[T any](ctx context.Context, c *Client, p apiPath, f form) (T, error) {
+	data, _, err := fetch[T](ctx, c, p, transport.Request{Method: http.MethodGet, Params: url.Values(f), NoRetry: true})
+	return data, err
+}
+
+// write sends a change whose reply holds nothing of use.
+func (c *Client) write(ctx context.Context, method string, p apiPath, f form) error {
+	_, err := c.send(ctx, p, transport.Request{Method: method, Params: url.Values(f)}, nil)
+	return err
+}
+
+// startTask returns the task that a write started, or the empty UPID if the server did the work at once.
+func (c *Client) startTask(ctx context.Context, method string, p apiPath, f form) (UPID, error) {
+	return call[UPID](ctx, c, method, p, f)
+}
+
+func (c *Client) dialWebSocket(ctx context.Context, host *transport.Host, p apiPath, f form) (*websocket.Conn, error) {
+	if p.err != nil {
+		return nil, p.err
+	}
+	req := transport.Request{Method: http.MethodGet, Path: p.text, Params: url.Values(f), Host: host}
+	conn, refusal, err := c.transport.DialWebSocket(ctx, req)
+	switch {
+	case err != nil:
+		return nil, failureError(req, err)
+	case refusal != nil:
+		return nil, replyError(req, refusal)
+	}
+	return conn, nil
+}
+
+func sleep(ctx context.Context, d time.Duration) error { return transport.Sleep(ctx, d) }

@@ -1,0 +1,4 @@
+package proxmox
+
+// SnapshotService manages the snapshots of VMs.
+type SnapshotService struct{ c *Client }

@@ -1,0 +1,6 @@
+package proxmox
+
+// StorageService manages storages.
+type StorageService struct{ c *Client }
+
+func newStorageService(c *Client) *StorageService { return &StorageService{c: c} }

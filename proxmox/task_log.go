@@ -1,0 +1,89 @@
+package proxmox
+
+import (
+	"context"
+	"regexp"
+	"strconv"
+	"time"
+)
+
+// TaskLogOptions selects a part of a log. The zero value selects all of it.
+type TaskLogOptions struct {
+	Start int // the number of lines to skip
+	Limit int
+}
+
+// Log returns the lines that a task has written so far.
+func (s *TaskService) Log(ctx context.Context, upid UPID, opts TaskLogOptions) ([]string, error) {
+	type row struct{ T flexString }
+	f := form{}.number("start", opts.Start).set("limit", strconv.Itoa(opts.Limit))
+	rows, err := get[[]row](ctx, s.c, upid.path("log"), f)
+	if len(rows) == 1 && rows[0].T == "no content" {
+		return nil, nil // made up for an empty log
+	}
+	return convert(rows, func(r row) string { return string(r.T) }), err
+}
+
+// TaskProgress is a line of a task's log.
+type TaskProgress struct {
+	Line string
+	// Percent is the latest figure in the log, or 0 before the first. Proxmox counts each disk from 0 to 100.
+	Percent float64
+}
+
+const followInterval = 500 * time.Millisecond
+
+var percentage = regexp.MustCompile(`\b(\d{1,3}(?:\.\d+)?)(?:/100)?%`)
+
+// Follow is [TaskService.Wait] that also hands each line of the log to report: once, in order and on the caller's
+// goroutine. It reads the log twice a second. A read that fails is made up for by the next.
+func (s *TaskService) Follow(ctx context.Context, upid UPID, report func(TaskProgress)) (TaskResult, error) {
+	if upid == "" || report == nil {
+		return s.Wait(ctx, upid)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var (
+		result TaskResult
+		err    error
+	)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		result, err = s.Wait(ctx, upid)
+	}()
+	tail := logFollower{tasks: s, upid: upid, report: report}
+	ticker := time.NewTicker(followInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			tail.read(ctx)
+		case <-done:
+			if result.Done {
+				tail.read(ctx)
+			}
+			return result, err
+		}
+	}
+}
+
+type logFollower struct {
+	tasks   *TaskService
+	upid    UPID
+	report  func(TaskProgress)
+	next    int
+	percent float64
+}
+
+func (f *logFollower) read(ctx context.Context) {
+	lines, _ := f.tasks.Log(ctx, f.upid, TaskLogOptions{Start: f.next})
+	for _, line := range lines {
+		if m := percentage.FindStringSubmatch(line); m != nil {
+			percent, _ := strconv.ParseFloat(m[1], 64)
+			f.percent = min(percent, 100)
+		}
+		f.report(TaskProgress{Line: line, Percent: f.percent})
+	}
+	f.next += len(lines)
+}

@@ -1,0 +1,4 @@
+package proxmox
+
+// VMService manages virtual machines.
+type VMService struct{ c *Client }
