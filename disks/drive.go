@@ -132,14 +132,13 @@ func (d Drive) AllocationSize() (Size, bool) {
 	return size.roundUp(KiB), ok
 }
 
-// movedTo returns the drive as the other slot would hold it, and the options that the new bus has no place for.
-func (d Drive) movedTo(slot Slot) (moved Drive, dropped []string) {
-	moved = Drive{slot, d.text}
+// movedTo returns the drive as the other slot would hold it: without the options that the new bus has no place for.
+func (d Drive) movedTo(slot Slot) Drive {
+	moved := Drive{slot, d.text}
 	for key := range propstr.All(d.text) {
 		if rule, known := ruleOf(canonical(key)); known && !rule.buses.has(slot.Bus()) {
 			moved.text = propstr.Delete(moved.text, key, "")
-			dropped = append(dropped, key)
 		}
 	}
-	return moved, dropped
+	return moved
 }
