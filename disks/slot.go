@@ -42,7 +42,9 @@ func (b Bus) slots() int {
 }
 
 // rank is the order in which Proxmox looks for a disk to boot from.
-func (b Bus) rank() int { return slices.Index([]Bus{IDE, SCSI, VirtIO, SATA, EFIDisk, TPMState, Unused}, b) }
+func (b Bus) rank() int {
+	return slices.Index([]Bus{IDE, SCSI, VirtIO, SATA, EFIDisk, TPMState, Unused}, b)
+}
 
 // guest reports whether the guest sees drives on this bus as disks or CD-ROMs.
 func (b Bus) guest() bool { return b == IDE || b == SCSI || b == VirtIO || b == SATA }
