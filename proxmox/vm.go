@@ -1,4 +1,146 @@
 package proxmox
 
-// VMService manages virtual machines.
-type VMService struct{ c *Client }
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// VMService manages virtual machines. A method that returns a [UPID] has only started the work: see [TaskService.Wait].
+type VMService struct {
+	c       *Client
+	resized sync.Map // by VMID, the last resize that StartDiskStep sent
+}
+
+// CreateOptions are the optional arguments of [VMService.Create].
+type CreateOptions struct {
+	Pool string
+	// ImportStorage is a file-based storage on which to unpack an OVA that a disk is imported from.
+	ImportStorage string
+}
+
+// Create makes a stopped VM with the values that are set in cfg, which must not have been read from another VM.
+// A disk is asked for as in cfg.Set("scsi0", "local-lvm:20"). If the ID is taken, the error is [ErrExists].
+func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts CreateOptions) (UPID, error) {
+	if err := checkVMID(ref.ID); err != nil {
+		return "", err
+	}
+	if cfg == nil {
+		cfg = &VMConfig{}
+	}
+	if len(cfg.read) > 0 {
+		return "", invalidf("cannot create %s from another VM's config, whose disks and MACs it would share: use Clone", ref)
+	}
+	f, _, err := cfg.changeForm()
+	if err != nil {
+		return "", fmt.Errorf("cannot create %s: %w", ref, err)
+	}
+	f.number("vmid", ref.ID).text("pool", opts.Pool).text("import-working-storage", opts.ImportStorage)
+	return s.c.startTask(ctx, http.MethodPost, nodePath(ref.Node, "qemu"), f)
+}
+
+// CloneOptions are the arguments of [VMService.Clone]. Only VMID is required.
+type CloneOptions struct {
+	VMID        int // of the new VM; see [ClusterService.NextID]
+	Name        string
+	Description string
+	Node        string // where the new VM goes; another node than the source's needs shared storage
+	Pool        string
+	// Full copies the disks. If it is unset, a template gets a linked clone unless Storage or Format is given.
+	Full           *bool
+	Storage        string // for a full clone; unset keeps each disk's storage
+	Format         string // for a full clone: "raw", "qcow2" or "vmdk"
+	Snapshot       string // of the source, to clone instead of its present state
+	BandwidthKiBps int
+}
+
+// Clone copies a VM or template. The copy gets new MACs and a new SMBIOS UUID. Until the task ends it is a locked
+// placeholder on the source's node. If the ID is taken, the error is [ErrExists].
+func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) (UPID, error) {
+	for _, err := range []error{checkVMID(opts.VMID), checkSetting("name", opts.Name), checkSetting("description", opts.Description)} {
+		if err != nil {
+			return "", fmt.Errorf("cannot clone %s: %w", source, err)
+		}
+	}
+	if opts.Storage != "" || opts.Format != "" {
+		if opts.Full != nil && !*opts.Full {
+			return "", invalidf("cannot clone %s: a linked clone stays on its template's storage, in its format", source)
+		}
+		opts.Full = new(true)
+	}
+	f := form{}.number("newid", opts.VMID).text("name", strings.TrimSpace(opts.Name)).text("description", opts.Description).
+		text("pool", opts.Pool).optFlag("full", opts.Full).text("storage", opts.Storage).text("format", opts.Format).
+		text("snapname", opts.Snapshot).number("bwlimit", opts.BandwidthKiBps)
+	if opts.Node != source.Node {
+		f.text("target", opts.Node)
+	}
+	return s.c.startTask(ctx, http.MethodPost, source.path("clone"), f)
+}
+
+// MakeTemplate turns a stopped VM without snapshots into a template, for good. Its volumes get new IDs.
+func (s *VMService) MakeTemplate(ctx context.Context, ref VMRef) (UPID, error) {
+	return s.c.startTask(ctx, http.MethodPost, ref.path("template"), nil)
+}
+
+// DestroyOptions are the optional arguments of [VMService.Destroy].
+type DestroyOptions struct {
+	// Purge also removes the VM from HA, replication and backup jobs. Without it, an HA resource gives [ErrHAManaged].
+	Purge bool
+	// UnreferencedDisks also destroys every volume that bears the VMID but is not in the config, even one that another
+	// VM has attached.
+	UnreferencedDisks bool
+}
+
+// Destroy removes a stopped VM with every volume that it owns. ISOs and the volumes of other VMs stay.
+func (s *VMService) Destroy(ctx context.Context, ref VMRef, opts DestroyOptions) (UPID, error) {
+	f := form{}.flag("purge", opts.Purge).flag("destroy-unreferenced-disks", opts.UnreferencedDisks)
+	return s.c.startTask(ctx, http.MethodDelete, ref.path(), f)
+}
+
+// MigrateOptions are the optional arguments of [VMService.Migrate].
+type MigrateOptions struct {
+	Online         bool              // needed for a running VM, and ignored for a stopped one
+	WithLocalDisks bool              // needed for a running VM with disks that are not shared
+	Storage        string            // where local disks go on the target; unset keeps their storage's name
+	StorageMap     map[string]string // the same, by source storage; it goes before Storage
+	BandwidthKiBps int
+}
+
+// Migrate moves a VM to another node, after which ref is stale and local volumes may have new IDs.
+//
+// Under HA the task only files the request, and all options but Online are dropped. [VMService.WaitNode] awaits the
+// move in either case.
+func (s *VMService) Migrate(ctx context.Context, ref VMRef, node string, opts MigrateOptions) (UPID, error) {
+	if err := nodePath(node).err; err != nil {
+		return "", err
+	}
+	var storages []string
+	for from, to := range opts.StorageMap {
+		if from == "" || to == "" || strings.ContainsAny(from+to, ":,; ") {
+			return "", invalidf("cannot migrate %s: %q and %q are not both names of storages", ref, from, to)
+		}
+		storages = append(storages, from+":"+to)
+	}
+	slices.Sort(storages)
+	f := form{}.set("target", node).flag("online", opts.Online).flag("with-local-disks", opts.WithLocalDisks).
+		list("targetstorage", append(storages, splitList(opts.Storage)...)).number("bwlimit", opts.BandwidthKiBps)
+	return s.c.startTask(ctx, http.MethodPost, ref.path("migrate"), f)
+}
+
+// SendKeys presses keys on the VM's keyboard, with one request each. They have QEMU's names: "a", "ret", "shift-a",
+// "ctrl-alt-delete". An error says how many were sent.
+func (s *VMService) SendKeys(ctx context.Context, ref VMRef, keys ...string) error {
+	// The keys may spell a password, so errors count them and quote none.
+	if i := slices.IndexFunc(keys, func(key string) bool { return len(splitList(key)) != 1 }); i >= 0 {
+		return invalidf(`key %d for %s is not one key's name, such as "a", "spc" or "comma"`, i+1, ref)
+	}
+	for i, key := range keys {
+		if err := s.c.write(ctx, http.MethodPut, ref.path("sendkey"), form{}.set("key", strings.TrimSpace(key))); err != nil {
+			return fmt.Errorf("sent %d of %d keys: %w", i, len(keys), err)
+		}
+	}
+	return nil
+}
