@@ -95,7 +95,8 @@ func (s Step) Params(have Set) (map[string]string, error) {
 	}
 	switch s.Kind {
 	case StepGrow:
-		return map[string]string{"disk": string(s.Slot), "size": strings.TrimSuffix(s.Size.String(), "B")}, nil
+		// Storages work in whole KiB, as they do when allocating.
+		return map[string]string{"disk": string(s.Slot), "size": s.Size.roundUp(KiB).String()}, nil
 	case StepMoveStorage:
 		params := map[string]string{"disk": string(s.Slot), "storage": s.Storage, "delete": "1"}
 		if s.Options.Format != "" {
