@@ -80,6 +80,14 @@ func (m *memo[K, V]) put(key K, value V, ttl time.Duration) {
 	m.entries[key] = e
 }
 
+// has reports whether something is remembered.
+func (m *memo[K, V]) has(key K) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e := m.entries[key]
+	return e != nil && time.Now().Before(e.expires)
+}
+
 // forget drops what is remembered. A look-up in progress is newer than the reason to forget, and stays.
 func (m *memo[K, V]) forget(key K) {
 	m.mu.Lock()

@@ -1,0 +1,34 @@
+package proxmox
+
+import (
+	"encoding/hex"
+	"strings"
+
+	"github.com/pvekit/pvekit/internal/transport"
+)
+
+// Checksum is the digest of a file in hex: MD5, SHA-1, SHA-224, SHA-256, SHA-384 or SHA-512, which its length tells
+// apart. It may have a prefix such as "sha256:", or be a line that sha256sum printed. Empty means none.
+type Checksum string
+
+var checksumAlgorithms = map[int]string{16: "md5", 20: "sha1", 28: "sha224", 32: "sha256", 48: "sha384", 64: "sha512"}
+
+// addTo sets the two parameters that carry a checksum.
+func (c Checksum) addTo(f form) error {
+	words := strings.Fields(strings.ToLower(transport.Trim(string(c))))
+	if len(words) == 0 {
+		return nil
+	}
+	i := strings.IndexByte(words[0], ':')
+	named, digits := strings.ReplaceAll(words[0][:max(i, 0)], "-", ""), words[0][i+1:]
+	sum, err := hex.DecodeString(digits)
+	algorithm := checksumAlgorithms[len(sum)]
+	switch {
+	case err != nil || algorithm == "":
+		return invalidf("checksum %.150q is not an MD5, SHA-1 or SHA-2 digest in hex", c)
+	case named != "" && named != algorithm:
+		return invalidf("checksum %.150q has the length of %s", c, algorithm)
+	}
+	f.set("checksum", digits).set("checksum-algorithm", algorithm)
+	return nil
+}
