@@ -2,10 +2,12 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"time"
 )
@@ -19,20 +21,30 @@ type Cluster struct {
 	closed  chan struct{}
 	running sync.WaitGroup
 
+	authority *tls.Certificate
+	// secret is that of the default token.
+	secret                             string
+	inMemory, bareErrors, noRequestLog bool
+
 	// mu guards everything below. Handlers and tasks hold it from start to end, except while they wait.
-	mu       sync.Mutex
-	random   *rand.Rand
-	nodes    []*node
-	storages []*storage
-	vms      map[int]*vm
-	pools    map[string]*pool
-	vmPools  map[int]string
-	access   access
-	locks    map[lockKey]*fileLock
-	tasks    taskTable
-	noQuorum bool
-	ops      opsState
-	guests   guestState
+	mu         sync.Mutex
+	random     *rand.Rand
+	nodes      []*node
+	storages   []*storage
+	vms        map[int]*vm
+	pools      map[string]*pool
+	vmPools    map[int]string
+	access     access
+	locks      map[lockKey]*fileLock
+	tasks      taskTable
+	noQuorum   bool
+	statistics statistics
+	urls       map[string][]byte
+	faults     []*faultRule
+	requests   []Request
+	caFile     string
+	ops        opsState
+	guests     guestState
 }
 
 // Start serves the cluster that cfg describes, until [Cluster.Close].
@@ -48,6 +60,11 @@ func Start(cfg Config) (*Cluster, error) {
 		pools:   map[string]*pool{},
 		vmPools: map[int]string{},
 		locks:   map[lockKey]*fileLock{},
+		urls:    map[string][]byte{},
+
+		statistics:   statistics{vms: map[int]publishedVM{}, nodes: map[*node]publishedNode{}},
+		bareErrors:   cfg.BareErrors,
+		noRequestLog: cfg.NoRequestLog,
 	}
 	c.timing.Tasks = maps.Clone(cfg.Timing.Tasks)
 	if err := c.build(cfg); err != nil {
@@ -69,6 +86,7 @@ func (c *Cluster) build(cfg Config) error {
 		return fmt.Errorf("jitter %v is not between 0 and 1", cfg.Timing.Jitter)
 	}
 	c.access = newAccess(c.version)
+	c.addDefaultAccount()
 	for _, name := range cfg.Pools {
 		c.pools[name] = &pool{}
 	}
@@ -84,7 +102,12 @@ func (c *Cluster) build(cfg Config) error {
 	if err := addEach(cfg.VMs, c.addVM); err != nil {
 		return err
 	}
-	return errors.Join(c.setUpOps(cfg), c.setUpGuests(cfg))
+	if err := errors.Join(c.setUpOps(cfg), c.setUpGuests(cfg)); err != nil {
+		return err
+	}
+	c.statistics.due = c.started
+	c.publishDueStatistics()
+	return c.listen(cfg)
 }
 
 func addEach[T any](items []T, add func(T) error) error {
@@ -103,6 +126,13 @@ func (c *Cluster) Close() {
 	if !c.isClosed() {
 		close(c.closed)
 	}
+	for _, n := range c.nodes {
+		n.unbind()
+		n.disconnect()
+	}
+	if c.caFile != "" {
+		os.Remove(c.caFile)
+	}
 	c.mu.Unlock()
 	c.running.Wait()
 }
@@ -116,9 +146,15 @@ func (c *Cluster) isClosed() bool {
 	}
 }
 
+// Format prints the cluster's address and none of its secrets, whatever the verb.
+func (c *Cluster) Format(f fmt.State, _ rune) {
+	fmt.Fprintf(f, "simulated Proxmox VE %s at %s", c.version, c.URL())
+}
+
 // enter takes the cluster's lock. Use it, not mu itself, so that the statistics that fell due are taken first.
 func (c *Cluster) enter() {
 	c.mu.Lock()
+	c.publishDueStatistics()
 }
 
 func (c *Cluster) leave() { c.mu.Unlock() }

@@ -39,6 +39,9 @@ type Config struct {
 	// SeparatePorts puts every node on 127.0.0.1 with a port of its own, as happens anyway on a system without the
 	// addresses 127.0.0.N. A client then needs the PROXMOX_NODES line of [Cluster.Env] to reach each node.
 	SeparatePorts bool
+	// BareErrors gives the HTTP server of releases before 8.4: an error's text is only in the reason phrase, and a
+	// request body may have 64 KiB, not 512.
+	BareErrors bool
 	// NoRequestLog keeps [Cluster.Requests] empty, so that a long run does not grow.
 	NoRequestLog bool
 	// Seed fixes the jitter of task times and generated values such as MACs.

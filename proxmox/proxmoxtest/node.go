@@ -2,7 +2,9 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"crypto/tls"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 )
@@ -19,6 +21,13 @@ type node struct {
 	daemon chan struct{}
 	// crashed is closed when the node goes down, which ends everything that runs on it.
 	crashed chan struct{}
+
+	address  netip.AddrPort
+	reach    Reach
+	listener net.Listener
+	conns    map[net.Conn]bool
+	// listed is the certificate that the cluster knows, and served the one that clients are shown.
+	listed, served *tls.Certificate
 }
 
 func (c *Cluster) addNode(spec Node) error {
@@ -39,7 +48,7 @@ func (c *Cluster) addNode(spec Node) error {
 	id := len(c.nodes) + 1
 	c.nodes = append(c.nodes, &node{
 		Node: spec, id: id, ip: netip.AddrFrom4([4]byte{127, 0, 0, byte(id)}),
-		daemon: make(chan struct{}, apiWorkers), crashed: make(chan struct{}),
+		daemon: make(chan struct{}, apiWorkers), crashed: make(chan struct{}), conns: map[net.Conn]bool{},
 	})
 	return nil
 }

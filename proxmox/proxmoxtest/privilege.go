@@ -16,6 +16,9 @@ type access struct {
 	roles  map[string][]string
 	// acl holds, by path, who has which role there.
 	acl map[string][]aclEntry
+	// key signs tickets, and serial numbers the tokens and roles that tests add.
+	key    string
+	serial int
 }
 
 type aclEntry struct {
@@ -23,7 +26,12 @@ type aclEntry struct {
 	propagate     bool
 }
 
-type user struct{ password, totpSecret string }
+type user struct {
+	password string
+	totpKey  []byte
+	// lastStep is the time step of the last code that was accepted.
+	lastStep int64
+}
 
 type token struct {
 	secret    string
@@ -156,6 +164,17 @@ func (w *worker) can(path string, privileges ...string) bool {
 		held, _ := w.c.privilege(w.user, path, name)
 		return held
 	})
+}
+
+// canEverywhere is a quick yes for a privilege on every path below this one. A no proves nothing.
+func (w *worker) canEverywhere(path, privilege string) bool {
+	for at := range w.c.access.acl {
+		if strings.HasPrefix(at, path+"/") || strings.HasPrefix(at, "/pool") {
+			return false
+		}
+	}
+	_, propagates := w.c.privilege(w.user, path, privilege)
+	return propagates
 }
 
 // require is a 403 unless the caller has all of the privileges on the path.

@@ -21,6 +21,9 @@ type request struct {
 	forks []*task
 	// taskFault is what a test wants to happen to the first of them.
 	taskFault taskFault
+	upload    *spool
+	// abandoned is closed when the node has stopped waiting for the handler.
+	abandoned chan struct{}
 }
 
 func (r *request) has(name string) bool { return len(r.values[name]) > 0 }

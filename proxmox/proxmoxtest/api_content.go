@@ -1,0 +1,218 @@
+package proxmoxtest
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func contentRoutes() []route {
+	const volumePath = storagePath + "/content/{volume...}"
+	allocation := params{
+		"vmid": vmidParam().required(), "filename": stringParam().required(),
+		"size": stringParam().pattern(`\d+[MG]?`).required(), "format": enumParam("raw", "qcow2", "subvol", "vmdk").requires("size"),
+	}
+	return []route{
+		{method: "GET", path: storagePath + "/content", allow: maySeeStorage, protected: true,
+			params: params{"content": stringParam(), "vmid": vmidParam()}, handle: (*Cluster).listVolumes},
+		{method: "POST", path: storagePath + "/content", allow: needs("/storage/{storage}", "Datastore.AllocateSpace"),
+			params: allocation, handle: (*Cluster).allocateVolume},
+		{method: "GET", path: volumePath, protected: true, handle: (*Cluster).volumeAttributes},
+		{method: "POST", path: volumePath, allow: rootOnly, handle: (*Cluster).copyVolume,
+			params: params{"target": stringParam().required(), "target_node": nodeParam()}},
+		{method: "DELETE", path: volumePath, params: params{"delay": intParam().between(1, 30)},
+			handle: (*Cluster).deleteVolume},
+	}
+}
+
+// rootOnly is the check of a route that declares no privileges.
+func rootOnly(r *request) error {
+	if !r.isRoot() {
+		return deniedf("user != root@pam")
+	}
+	return nil
+}
+
+func (c *Cluster) listVolumes(r *request) (any, error) {
+	s, err := c.storageOn(r.node.Name, r.text("storage"))
+	if err != nil {
+		return nil, err
+	}
+	rows := []object{}
+	for _, v := range s.list(r.node.Name) {
+		switch {
+		case !s.holds(v.content), r.has("content") && r.text("content") != v.content,
+			r.has("vmid") && r.number("vmid") != v.vmid,
+			strings.HasPrefix(path.Base(v.name), "."), r.requireVolume(v) != nil:
+			continue
+		}
+		rows = append(rows, v.row())
+	}
+	return rows, nil
+}
+
+func (v *volume) row() object {
+	row := object{"volid": v.id(), "content": v.content, "format": v.format, "size": v.size, "ctime": v.created.Unix()}
+	if v.content != "images" {
+		return row
+	}
+	row["vmid"] = v.vmid
+	switch s := v.storage; {
+	case s.fileBased():
+		row["used"], row["parent"] = v.used, nil
+		if v.base != nil {
+			row["parent"] = "../" + v.base.key().name
+		}
+	case s.Type == StorageLVM || s.Type == StorageLVMThin:
+		row["ctime"] = strconv.FormatInt(v.created.Unix(), 10) // passed on from lvs as text
+	default:
+		delete(row, "ctime")
+		if row["name"], row["parent"] = v.key().name, nil; v.base != nil {
+			row["parent"] = v.base.name + "@__base__"
+		}
+	}
+	return row
+}
+
+func (c *Cluster) allocateVolume(r *request) (any, error) {
+	name, format := r.text("filename"), r.text("format")
+	if extension := strings.TrimPrefix(path.Ext(name), "."); slices.Contains([]string{"raw", "qcow2", "vmdk"}, extension) {
+		if format != "" && format != extension {
+			return nil, badParam("format", "different storage formats (%s != %s)", format, extension)
+		}
+		format = extension
+	}
+	digits := strings.TrimRight(r.text("size"), "MG")
+	count, err := strconv.ParseInt(digits, 10, 33)
+	if err != nil {
+		return nil, badParam("size", "unable to parse size '%s'", r.text("size"))
+	}
+	s, err := c.storageOn(r.node.Name, r.text("storage"))
+	if err != nil {
+		return nil, err
+	}
+	unit := map[string]int64{"": kib, "M": mib, "G": gib}[r.text("size")[len(digits):]]
+	v, err := r.allocate(r.node.Name, s, r.number("vmid"), format, name, count*unit)
+	if err != nil {
+		return nil, err
+	}
+	return v.id(), nil
+}
+
+// namedVolume parses a parameter that is a volume ID or a name, on the path's storage.
+func (r *request) namedVolume(node, parameter string) (*volume, error) {
+	storageName, name, isID := strings.Cut(r.text(parameter), ":")
+	if !isID {
+		storageName, name = r.text("storage"), storageName
+	}
+	if storageName != r.text("storage") {
+		return nil, badParam("volume", "storage ID mismatch (%s != %s)\n", storageName, r.text("storage"))
+	}
+	return r.c.describeVolume(node, storageName+":"+name)
+}
+
+func (c *Cluster) volumeAttributes(r *request) (any, error) {
+	named, err := r.namedVolume(r.node.Name, "volume")
+	if err != nil {
+		return nil, err
+	}
+	if err := r.requireVolume(named); err != nil {
+		return nil, err
+	}
+	v := named.stored()
+	if v == nil {
+		return nil, failf("volume_size_info on '%s' failed - no format", named.id())
+	}
+	if v.size == 0 {
+		return nil, failf("volume '%s' has size zero", v.id())
+	}
+	size, format := v.size, v.format
+	if v.content == "import" {
+		size = v.virtualSize
+	} else if v.content != "images" {
+		format = "raw"
+	}
+	return object{"path": v.path(), "format": format, "size": (size + 511) / 512 * 512, "used": v.used}, nil
+}
+
+func (c *Cluster) deleteVolume(r *request) (any, error) {
+	named, err := r.namedVolume(r.node.Name, "volume")
+	if err != nil {
+		return nil, err
+	}
+	id := named.storage.Name
+	if err := r.require("/storage/"+id, "Datastore.Allocate"); err != nil {
+		return nil, err
+	}
+	if named.vmid != 0 {
+		id = fmt.Sprintf("%d@%s", named.vmid, id)
+	}
+	upid := r.fork("imgdel", id, func(w *worker) error { return w.deleteVolume(named) })
+	if !r.has("delay") {
+		return upid, nil
+	}
+	switch status := r.awaitFork(time.Duration(r.number("delay")) * time.Second); {
+	case status == "":
+		return upid, nil
+	case status == "OK" || strings.HasPrefix(status, "WARNINGS"):
+		return nil, nil
+	default:
+		return nil, failf("%s", status)
+	}
+}
+
+// deleteVolume does not ask whether a VM uses the volume.
+func (w *worker) deleteVolume(named *volume) error {
+	if err := w.work(1); err != nil {
+		return err
+	}
+	switch s := named.storage; {
+	case named.stored() != nil:
+		if err := w.free(named.stored()); err != nil {
+			return err
+		}
+	case s.fileBased():
+		w.logf("disk image '%s' does not exist", named.path())
+	case s.Type == StorageZFS:
+		return failf("zfs error: cannot open '%s/%s': dataset does not exist", s.Name, named.key().name)
+	case s.Type == StorageRBD:
+		return failf("rbd error: rbd: error opening image %s: (2) No such file or directory", named.key().name)
+	default:
+		return failf("lvremove '%s/%s' error:   Failed to find logical volume \"%[1]s/%[2]s\"", s.volumeGroup(), named.name)
+	}
+	w.logf("Removed volume '%s'", named.id())
+	return nil
+}
+
+func (c *Cluster) copyVolume(r *request) (any, error) {
+	source, err := r.namedVolume(r.node.Name, "volume")
+	if err != nil {
+		return nil, err
+	}
+	targetNode := cmp.Or(r.text("target_node"), r.node.Name)
+	target, err := r.namedVolume(targetNode, "target")
+	if err != nil {
+		return nil, err
+	}
+	return r.fork("imgcopy", "", func(w *worker) error {
+		if err := cmp.Or(c.checkNode(targetNode), w.work(1)); err != nil {
+			return err
+		}
+		switch v := source.stored(); {
+		case source.storage.Shared: // the real worker takes it to be there already
+		case v == nil:
+			return failf("volume '%s' does not exist", source.id())
+		case target.stored() != nil:
+			return failf("file '%s' already exists", target.path())
+		default:
+			target.size, target.used, target.virtualSize = v.size, v.used, v.virtualSize
+			target.data, target.sha256 = v.data, v.sha256
+			target.store()
+		}
+		return nil
+	}), nil
+}
