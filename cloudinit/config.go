@@ -25,7 +25,7 @@ type Config struct {
 
 	// Users are created beside the image's default user.
 	Users []User
-	// NoDefaultUser leaves out the image's default user, such as "debian".
+	// NoDefaultUser leaves out the image's default user, such as "debian". It needs Users.
 	NoDefaultUser bool
 	// SSHAuthorizedKeys are public keys for the image's default user. An element may be a whole authorized_keys file.
 	SSHAuthorizedKeys []string

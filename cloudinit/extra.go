@@ -47,16 +47,19 @@ func (m *mapping) merge(e entry) error {
 	return nil
 }
 
-// toNode spends one unit of budget on each value, so that values which share their parts cannot multiply without end.
+// toNode spends budget on each value and its text, so that values which share their parts cannot multiply without end.
 func toNode(v reflect.Value, depth int, budget *int) (node, error) {
-	if *budget--; *budget < 0 {
-		return nil, errors.New(tooLarge)
-	}
-	if depth > MaxDepth {
-		return nil, errors.New(tooDeep)
-	}
 	if v.Kind() == reflect.Interface {
 		v = v.Elem()
+	}
+	if v.Kind() == reflect.String {
+		*budget -= v.Len()
+	}
+	if *budget -= depth; *budget < 0 {
+		return nil, errors.New(tooLarge)
+	}
+	if depth >= MaxDepth {
+		return nil, errors.New(tooDeep)
 	}
 	if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		return literal("null"), nil
@@ -109,6 +112,7 @@ func toMapping(v reflect.Value, depth int, budget *int) (node, error) {
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	m := make(mapping, 0, len(keys))
 	for _, key := range keys {
+		*budget -= key.Len()
 		value, err := toNode(v.MapIndex(key), depth+1, budget)
 		if err != nil {
 			return nil, err

@@ -99,7 +99,7 @@ func isASCII(data []byte) bool {
 	return !bytes.ContainsFunc(data, func(r rune) bool { return r > unicode.MaxASCII })
 }
 
-// gunzip returns data itself unless it is compressed.
+// gunzip returns data itself unless it is compressed. It stops one byte past limit, for the caller to refuse.
 func gunzip(data []byte, limit int) ([]byte, error) {
 	if !bytes.HasPrefix(data, []byte("\x1f\x8b")) {
 		return data, nil
@@ -108,11 +108,8 @@ func gunzip(data []byte, limit int) ([]byte, error) {
 	if err == nil {
 		data, err = io.ReadAll(io.LimitReader(r, int64(limit)+1))
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, errors.New("is damaged gzip")
-	case len(data) > limit:
-		return nil, errors.New(tooLarge + " once decompressed")
 	}
 	return data, nil
 }

@@ -102,7 +102,7 @@ const shrinkIt = "let the guest download large files"
 func (l *linter) userData(data []byte) {
 	data, err := gunzip(data, MaxUserDataBytes)
 	if err != nil {
-		l.drop(0, "the user-data "+err.Error(), "compress a whole file of at most 4 MiB")
+		l.drop(0, "the user-data "+err.Error(), "compress it again")
 		return
 	}
 	data = l.withoutMark(data)

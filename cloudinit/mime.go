@@ -117,7 +117,7 @@ func (r *mimeReader) leaf(p part, body io.Reader) error {
 		return errBrokenMIME
 	}
 	if strings.Contains(p.media, "gzip") || strings.Contains(p.media, "gunzip") || strings.Contains(p.media, "compress") {
-		if data, err = gunzip(data, max(r.room, 0)); err != nil {
+		if data, err = gunzip(data, r.room); err != nil {
 			return err
 		}
 		p.media = ""
@@ -126,7 +126,9 @@ func (r *mimeReader) leaf(p part, body io.Reader) error {
 		p.media = mediaPlain
 	}
 	p.body = data
-	r.room -= len(data)
+	if r.room -= len(data); r.room < 0 {
+		return errors.New(tooLarge)
+	}
 	r.parts = append(r.parts, p)
 	return nil
 }

@@ -51,6 +51,9 @@ func (c Config) addAccounts(p problems, m *mapping, keepDefault bool) {
 	switch {
 	case c.NoDefaultUser:
 		m.set("users", users)
+		if len(users) == 0 {
+			p.add("NoDefaultUser", "leaves the guest without an account; add one to Users")
+		}
 		if hasKeys {
 			p.add("SSHAuthorizedKeys", "are for the default user, which NoDefaultUser leaves out; give them to one of Users")
 		}

@@ -20,10 +20,10 @@ unpack() {
 	mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n 1p)
 	rm -rf "$root"
 	mmdebstrap --quiet --variant=extract --mode=root \
-		--include=base-files,dash,coreutils,cloud-init,netplan.io,openssh-server \
+		--include=base-files,dash,coreutils,ca-certificates,cloud-init,netplan.io,openssh-server \
 		"$suite" "$root" "deb $mirror $suite main"
-	mkdir -p "$root"/{dev,tmp,run/sshd}
-	[ -e "$root/dev/null" ] || mknod -m 666 "$root/dev/null" c 1 3
+	mkdir -p "$root"/{tmp,run/sshd,etc/ssl/certs}
+	cat "$root"/usr/share/ca-certificates/mozilla/*.crt >"$root/etc/ssl/certs/ca-certificates.crt" # loaded on import
 	# The password of root is "pvekit-test". Only an sshd that a test starts on loopback reads it.
 	printf '%s\n' "root:$(openssl passwd -6 pvekit-test):0:0::/root:/bin/sh" \
 		'sshd:*:100:65534::/run/sshd:/bin/false' >"$root/etc/passwd"
