@@ -86,7 +86,7 @@ func (p *planner) create(w Want) (Step, error) {
 		step.Size = w.Size
 	}
 	if w.Import != "" {
-		step.Kind, step.Import = StepImport, w.Import
+		step.Kind, step.Import, step.importStorage = StepImport, w.Import, w.ImportStorage
 	} else if w.sized() && w.Size == 0 {
 		return Step{}, refuse("%s is empty: set Size or Import to make a disk there", w.Slot)
 	}

@@ -42,7 +42,8 @@ type Step struct {
 	// DestroysData says that the step deletes data of which it keeps no copy.
 	DestroysData bool
 
-	detail string // what the planner saw change
+	importStorage string
+	detail        string // what the planner saw change
 }
 
 // String describes the step in one line.
@@ -111,6 +112,9 @@ func (s Step) Params(have Set) (map[string]string, error) {
 		return nil, err
 	}
 	params := map[string]string{string(s.Slot): written.text}
+	if s.importStorage != "" {
+		params["import-working-storage"] = s.importStorage
+	}
 	if s.Kind == StepMoveSlot {
 		params["delete"] = string(s.From)
 		if after := have.withBootSlot(s.From, s.Slot); have.ordered && !slices.Equal(after.order, have.order) {

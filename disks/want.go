@@ -36,6 +36,9 @@ type Want struct {
 	// Import fills the slot, if it is empty, with a copy of this image or of another VM's volume.
 	Import VolumeID
 
+	// ImportStorage is a file-based storage on which to unpack an OVA, needed when Storage is not one.
+	ImportStorage string
+
 	// From says "move it": the disk in this slot, or [Boot], goes to Slot. Options that the new bus lacks are dropped.
 	From Slot
 
@@ -80,12 +83,15 @@ func (w Want) checkNames() error {
 	}
 	for _, volume := range []VolumeID{w.Import, w.Volume} {
 		// A comma would start an option, and the server cannot print a name with "=".
-		if _, ok := (Drive{text: string(volume)}).Volume(); volume != "" && (!ok || strings.ContainsAny(string(volume), ",=\r\n")) {
+		_, ok := Drive{text: string(volume)}.Volume()
+		if volume != "" && (!ok || strings.ContainsAny(string(volume), ",=\r\n")) {
 			return fmt.Errorf("%.200q is not a volume ID: write storage:name, without \",\" or \"=\"", volume)
 		}
 	}
-	if w.Storage != "" && !storageID.MatchString(w.Storage) {
-		return fmt.Errorf("%.80q is not the name of a storage", w.Storage)
+	for _, storage := range []string{w.Storage, w.ImportStorage} {
+		if storage != "" && !storageID.MatchString(storage) {
+			return fmt.Errorf("%.80q is not the name of a storage", storage)
+		}
 	}
 	return nil
 }

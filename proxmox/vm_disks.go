@@ -1,0 +1,137 @@
+package proxmox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/disks"
+)
+
+// ApplyDisksOptions are the optional arguments of [VMService.ApplyDisks].
+type ApplyDisksOptions struct {
+	DryRun bool // return the plan and change nothing
+}
+
+// ApplyDisks brings a VM's disks to what is wanted, and returns the steps that it took, also with an error. It blocks,
+// and takes several requests: it plans with [disks.NewPlan], takes one step, awaits its task, reads the config back
+// and plans again, until the plan is empty. It is safe to repeat after any failure, or after the process was killed.
+//
+// If the wants cannot be met ([disks.ErrRefused]), or a step needs the VM stopped while it runs ([ErrRunning]),
+// nothing is written. After a conflict or an unknown outcome it looks again by itself. What a failed write left
+// pending is reverted, so that it does not fire at the next start.
+func (s *VMService) ApplyDisks(ctx context.Context, ref VMRef, want []disks.Want, opts ApplyDisksOptions) (disks.Plan, error) {
+	run := diskRun{vms: s, ref: ref, want: want, tries: map[string]int{}}
+	cfg, plan, err := run.plan(ctx)
+	if err == nil && opts.DryRun {
+		return plan, nil
+	}
+	if err == nil {
+		err = run.apply(ctx, cfg, plan)
+	}
+	if err != nil {
+		return run.done, fmt.Errorf("disks of %s: %w", ref, err)
+	}
+	return run.done, nil
+}
+
+// diskRun is one call of ApplyDisks.
+type diskRun struct {
+	vms   *VMService
+	ref   VMRef
+	want  []disks.Want
+	tries map[string]int // by step
+	done  disks.Plan
+}
+
+// maxDiskTries bounds the tries of one step, whether others keep changing the VM or the step has no effect.
+const maxDiskTries = 6
+
+func (r *diskRun) plan(ctx context.Context) (*VMConfig, disks.Plan, error) {
+	cfg, err := r.vms.Config(ctx, r.ref)
+	if err != nil {
+		return nil, nil, err
+	}
+	plan, err := disks.NewPlan(r.ref.ID, cfg.Disks, r.want)
+	return cfg, plan, err
+}
+
+func (r *diskRun) apply(ctx context.Context, cfg *VMConfig, plan disks.Plan) error {
+	// The first step checks for itself.
+	if i := slices.IndexFunc(plan, func(step disks.Step) bool { return step.NeedsStop }); i > 0 {
+		if err := r.vms.checkStopped(ctx, r.ref, plan[i]); err != nil {
+			return err
+		}
+	}
+	for len(plan) > 0 {
+		step := plan[0]
+		failure := r.take(ctx, cfg, step)
+		if failure != nil && !worthAnotherLook(ctx, failure) {
+			return failure
+		}
+		if errors.Is(failure, ErrOutcomeUnknown) || errors.Is(failure, ErrLockTimeout) {
+			if err := r.awaitDiskTasks(ctx); err != nil {
+				return errors.Join(failure, err)
+			}
+		}
+		var err error
+		cfg, plan, err = r.plan(ctx)
+		again := len(plan) > 0 && plan[0].String() == step.String()
+		if !again && (failure == nil || errors.Is(failure, ErrOutcomeUnknown) && cfg != nil) {
+			r.done = append(r.done, step)
+		}
+		if err != nil && cfg == nil {
+			return errors.Join(failure, err)
+		} else if err != nil {
+			return err
+		}
+		if r.tries[step.String()]++; len(plan) > 0 && r.tries[plan[0].String()] >= maxDiskTries {
+			return errors.Join(fmt.Errorf("%q has not taken effect in %d tries: see the VM's task history", plan[0], maxDiskTries), failure)
+		}
+	}
+	return nil
+}
+
+// take performs one step to its end.
+func (r *diskRun) take(ctx context.Context, cfg *VMConfig, step disks.Step) error {
+	write, err := r.vms.prepareDiskWrite(ctx, r.ref, cfg, step)
+	if err != nil {
+		return err
+	}
+	upid, err := write.start(ctx)
+	if err == nil {
+		_, err = r.vms.c.Tasks.Wait(ctx, upid)
+	}
+	// After an unknown outcome, a pending volume is left for the next try to take up.
+	if _, unfinished := errors.AsType[*WaitError](err); !write.allocates() || unfinished || errors.Is(err, ErrOutcomeUnknown) {
+		return err
+	}
+	return write.settle(ctx, err)
+}
+
+// worthAnotherLook reports whether the config, read again, may tell more than the failure does. A resize that would
+// shrink shows that size= is out of date.
+func worthAnotherLook(ctx context.Context, failure error) bool {
+	task, failed := errors.AsType[*TaskError](failure)
+	return ctx.Err() == nil && (failed && strings.Contains(task.ExitStatus, "shrinking disks is not supported") ||
+		errors.Is(failure, ErrConflict) || errors.Is(failure, ErrOutcomeUnknown) || errors.Is(failure, ErrLockTimeout))
+}
+
+// awaitDiskTasks waits for the work that a lost reply or a killed process may have started. How it ends does not
+// matter, as the config is read next.
+func (r *diskRun) awaitDiskTasks(ctx context.Context) error {
+	tasks, err := r.vms.c.Tasks.List(ctx, r.ref.Node, TaskListOptions{Active: true, VMID: r.ref.ID})
+	if err != nil {
+		return err
+	}
+	for _, task := range tasks {
+		if slices.Contains([]string{"qmconfig", "qmmove", "resize"}, task.UPID.Type()) {
+			if result, err := r.vms.c.Tasks.Wait(ctx, task.UPID); !result.Done {
+				return err
+			}
+		}
+	}
+	return nil
+}
