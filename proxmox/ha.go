@@ -1,4 +1,206 @@
 package proxmox
 
-// HAService manages high availability.
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// HAService manages high availability: its resources, and where they may run, which version 8 says with groups and
+// version 9 with rules. The calls for the other version give [ErrUnsupported].
+//
+// The Ensure calls create or update, write only the fields that are set and differ, and are safe to repeat, as are
+// the Remove calls. Reading needs Sys.Audit on "/", and writing Sys.Console.
 type HAService struct{ c *Client }
+
+// HAState is what HA is asked to do with a VM.
+type HAState string
+
+// The states that can be asked for.
+const (
+	HAStarted  HAState = "started"  // keep it running, on another node if need be
+	HAStopped  HAState = "stopped"  // keep it stopped, but move it off a failed node
+	HADisabled HAState = "disabled" // stop it and leave it where it is; the only way out of HA's error state
+	HAIgnored  HAState = "ignored"  // behave as if it were not a resource
+)
+
+// HAResource is a VM under HA. Zero fields are unset.
+type HAResource struct {
+	VMID        int
+	State       HAState // unset means [HAStarted] for a new resource, which starts a stopped VM
+	Group       string  // on version 8; [NoHAGroup] takes the VM out of its group
+	Failback    *bool   // on version 9: return to a node of higher priority
+	MaxRestart  *int    // attempts on the same node
+	MaxRelocate *int    // attempts on other nodes
+	Comment     string
+}
+
+// NoHAGroup as [HAResource.Group] removes the group, where "" leaves it alone.
+const NoHAGroup = "-"
+
+func (r *HAResource) properties() []property {
+	return []property{
+		textProperty("state", &r.State), textProperty("group", &r.Group), flagProperty("failback", &r.Failback),
+		countProperty("max_restart", &r.MaxRestart), countProperty("max_relocate", &r.MaxRelocate),
+		textProperty("comment", &r.Comment),
+	}
+}
+
+func haResourceOf(row record) HAResource {
+	r := HAResource{VMID: serviceVMID(row.text("sid"))}
+	row.fill(r.properties())
+	if r.State == "" || r.State == "enabled" {
+		r.State = HAStarted
+	}
+	return r
+}
+
+func serviceID(vmid int) string { return "vm:" + strconv.Itoa(vmid) }
+
+// serviceVMID gives 0 for a container.
+func serviceVMID(sid string) int { return intOrZero(strings.TrimPrefix(sid, "vm:")) }
+
+func haResourcePath(vmid int) apiPath {
+	if err := checkVMID(vmid); err != nil {
+		return apiPath{err: err}
+	}
+	return pathOf("cluster", "ha", "resources", serviceID(vmid))
+}
+
+// Resources returns the VMs under HA, in the order of their IDs.
+func (s *HAService) Resources(ctx context.Context) ([]HAResource, error) {
+	rows, err := get[[]record](ctx, s.c, pathOf("cluster", "ha", "resources"), form{}.set("type", "vm"))
+	resources := convert(rows, haResourceOf)
+	slices.SortFunc(resources, func(a, b HAResource) int { return cmp.Compare(a.VMID, b.VMID) })
+	return resources, err
+}
+
+// Resource returns the HA settings of a VM, or [ErrNotFound] if it is not under HA.
+func (s *HAService) Resource(ctx context.Context, vmid int) (HAResource, error) {
+	row, err := get[record](ctx, s.c, haResourcePath(vmid), nil)
+	if err != nil {
+		return HAResource{}, err
+	}
+	return haResourceOf(row), nil
+}
+
+// EnsureResource puts a VM under HA, or updates its settings. HA acts on them some seconds later.
+func (s *HAService) EnsureResource(ctx context.Context, want HAResource) error {
+	f, err := recordForm(want.properties())
+	if err = cmp.Or(checkVMID(want.VMID), err); err != nil {
+		return err
+	}
+	return s.ensure(ctx, haEntry{collection: "resources", idKey: "sid", id: serviceID(want.VMID), want: f})
+}
+
+// RemoveResource takes a VM out of HA, and on version 9 out of its rules. The VM stays as it is.
+func (s *HAService) RemoveResource(ctx context.Context, vmid int) error {
+	return unless(s.c.write(ctx, http.MethodDelete, haResourcePath(vmid), nil), ErrNotFound)
+}
+
+// HAMigrateOptions are the optional arguments of [HAService.Migrate].
+type HAMigrateOptions struct {
+	Relocate bool // stop the VM and start it on the other node, instead of moving it live
+}
+
+// Migrate asks HA to move a VM. It returns once the request is filed; [VMService.WaitNode] awaits the move. If version
+// 9 says that a rule forbids it, the error is [ErrHAFailed].
+func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAMigrateOptions) error {
+	if err := nodePath(node).err; err != nil {
+		return err
+	}
+	action := "migrate"
+	if opts.Relocate {
+		action = "relocate"
+	}
+	reply, err := call[struct {
+		Blocking []record `json:"blocking-resources"`
+	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).join(action), form{}.set("node", node))
+	if len(reply.Blocking) > 0 {
+		blocker := reply.Blocking[0]
+		return localError(ErrHAFailed, "HA will not move VM %d to %s: blocked by %s (%s)", vmid, node, blocker["sid"], blocker["cause"])
+	}
+	return err
+}
+
+// haEntry is a resource, group or rule as it is wanted.
+type haEntry struct {
+	collection, idKey, id string
+	want                  form
+	// adjust may complete an update, or refuse it.
+	adjust func(have record, update form) error
+}
+
+func (s *HAService) ensure(ctx context.Context, e haEntry) error {
+	all := pathOf("cluster", "ha", e.collection)
+	have, err := get[record](ctx, s.c, all.join(e.id), nil)
+	if errors.Is(err, ErrNotFound) {
+		if err = s.c.write(ctx, http.MethodPost, all, e.creation()); !errors.Is(err, ErrExists) {
+			return err
+		}
+		have, err = get[record](ctx, s.c, all.join(e.id), nil) // someone else was quicker
+	}
+	if err != nil {
+		return err
+	}
+	update := e.update(have)
+	if len(update) == 0 {
+		return nil
+	}
+	if e.adjust != nil {
+		if err := e.adjust(have, update); err != nil {
+			return err
+		}
+	}
+	return s.c.write(ctx, http.MethodPut, all.join(e.id), update)
+}
+
+// clearsHAOption is true for the values that are reached by deleting the option. Proxmox ignores disable=0.
+func clearsHAOption(key, value string) bool {
+	return key == "group" && value == NoHAGroup || key == "disable" && value == "0"
+}
+
+func (e haEntry) creation() form {
+	f := form{}.set(e.idKey, e.id)
+	for key, value := range e.want {
+		if !clearsHAOption(key, value[0]) {
+			f.set(key, value[0])
+		}
+	}
+	return f
+}
+
+func (e haEntry) update(have record) form {
+	f := form{}
+	var cleared []string
+	for key, value := range e.want {
+		switch {
+		case canonicalHAValue(key, have.text(key)) == canonicalHAValue(key, value[0]):
+		case clearsHAOption(key, value[0]):
+			cleared = append(cleared, key)
+		default:
+			f.set(key, value[0])
+		}
+	}
+	return f.list("delete", cleared)
+}
+
+func canonicalHAValue(key, value string) string {
+	switch key {
+	case "state":
+		return string(haResourceOf(record{key: flexString(value)}).State)
+	case "group":
+		return cmp.Or(value, NoHAGroup)
+	case "disable", "nofailback", "restricted", "strict":
+		return cmp.Or(value, "0")
+	case "nodes":
+		return priorityText(nodePriorities(value))
+	case "resources":
+		return serviceList(serviceVMIDs(value))
+	}
+	return value
+}

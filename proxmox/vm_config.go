@@ -14,10 +14,10 @@ import (
 // Config returns the values that the VM has now. Changes that wait for a restart are left out; see
 // [VMService.Pending]. An [ErrVMNotFound] says only that the VM is not on that node; see [VMService.Locate].
 func (s *VMService) Config(ctx context.Context, ref VMRef) (*VMConfig, error) {
-	return readConfig(get[map[string]flexString](ctx, s.c, ref.path("config"), form{}.flag("current", true)))
+	return readConfig(get[record](ctx, s.c, ref.path("config"), form{}.flag("current", true)))
 }
 
-func readConfig(reply map[string]flexString, err error) (*VMConfig, error) {
+func readConfig(reply record, err error) (*VMConfig, error) {
 	if err != nil {
 		return nil, err
 	}

@@ -221,7 +221,7 @@ func (d *Display) properties() []property {
 
 // PCIDevice is a device that is passed through from the node. It needs either Mapping or Host. Zero fields are unset.
 type PCIDevice struct {
-	Mapping    string // the name of a [PCIMapping]
+	Mapping    string // the name of a [DeviceMapping]
 	Host       string // addresses such as "0000:01:00.0", with ";" between them; for root@pam only
 	PCIe       *bool  // needs a q35 machine
 	ROMBar     *bool
@@ -242,7 +242,7 @@ func (d *PCIDevice) properties() []property {
 
 // USBDevice is a device that is passed through from the node. It needs either Mapping or Host. Zero fields are unset.
 type USBDevice struct {
-	Mapping string // the name of a [USBMapping]
+	Mapping string // the name of a [DeviceMapping]
 	Host    string // "spice"; or, for root@pam only, "vendor:product" or "bus-port"
 	USB3    *bool
 }
