@@ -13,7 +13,7 @@ import (
 // It is immutable. The zero Set is a VM without drives.
 type Set struct {
 	drives    []Drive  // in slot order
-	order     []string // the devices of "boot: order=" that exist, NICs included
+	order     []string // the slots in "boot: order=", even empty ones, and its other devices that exist
 	ordered   bool     // the config has such a list, so that bootDisk does not count
 	bootDisk  Slot     // the legacy key "bootdisk"
 	noHotplug bool
@@ -33,7 +33,9 @@ func FromConfig(config map[string]string) Set {
 	order, hasOrder := propstr.Get(config["boot"], "order", "legacy")
 	_, legacy := propstr.Get(config["boot"], "legacy", "legacy")
 	s.ordered = hasOrder && !legacy
-	s.order = slices.DeleteFunc(splitList(order), func(device string) bool { return config[device] == "" })
+	s.order = slices.DeleteFunc(splitList(order), func(device string) bool {
+		return config[device] == "" && !Slot(device).Valid()
+	})
 
 	hotplug := config["hotplug"]
 	s.noHotplug = hotplug != "" && hotplug != "1" && !slices.Contains(splitList(hotplug), "disk")
@@ -137,4 +139,37 @@ func (s Set) first(match func(Drive) bool) (Drive, bool) {
 		return s.drives[i], true
 	}
 	return Drive{}, false
+}
+
+// withBootSlot returns the set with the slot to in the place that from has for booting. An unset to takes from out.
+func (s Set) withBootSlot(from, to Slot) Set {
+	if i := slices.Index(s.order, string(from)); i >= 0 {
+		s.order = slices.Clone(s.order)
+		s.order[i] = string(to)
+		s.order = slices.DeleteFunc(s.order, func(device string) bool { return device == "" || device == string(from) })
+		s.ordered = s.ordered && len(s.order) > 0 // Proxmox leaves a blank, not an empty list
+	}
+	if s.bootDisk == from {
+		s.bootDisk = to
+	}
+	return s
+}
+
+// bootParams returns the config keys that keep a disk bootable when it changes slots, in the syntax that the VM uses.
+func (s Set) bootParams(from, to Slot) map[string]string {
+	switch {
+	case !slices.Contains(s.BootOrder(), from):
+		return nil
+	case !s.ordered:
+		return map[string]string{"bootdisk": string(to)}
+	}
+	var order []string
+	for _, device := range s.withBootSlot(from, to).order {
+		slot := Slot(device)
+		// Proxmox refuses an order with an empty slot, and does so after it has noted the delete.
+		if exists := !slot.Valid() || slot == to || s.taken(slot); exists && !slices.Contains(order, device) {
+			order = append(order, device)
+		}
+	}
+	return map[string]string{"boot": "order=" + strings.Join(order, ";")}
 }

@@ -2,9 +2,8 @@ package disks
 
 import (
 	"fmt"
-	"slices"
+	"maps"
 	"strconv"
-	"strings"
 
 	"github.com/pvekit/pvekit/internal/propstr"
 )
@@ -117,11 +116,7 @@ func (s Step) Params(have Set) (map[string]string, error) {
 	}
 	if s.Kind == StepMoveSlot {
 		params["delete"] = string(s.From)
-		if after := have.withBootSlot(s.From, s.Slot); have.ordered && !slices.Equal(after.order, have.order) {
-			params["boot"] = "order=" + strings.Join(after.order, ";")
-		} else if !have.ordered && after.bootDisk != have.bootDisk {
-			params["bootdisk"] = string(after.bootDisk)
-		}
+		maps.Copy(params, have.bootParams(s.From, s.Slot))
 	}
 	return params, nil
 }
@@ -184,18 +179,4 @@ func (s Step) drive(subject Drive) (d Drive, err error) {
 		return d, refuse("%s: %w", s.Slot, err)
 	}
 	return d, nil
-}
-
-// withBootSlot returns the set with one slot in place of another wherever the config names it for booting.
-func (s Set) withBootSlot(from, to Slot) Set {
-	s.order = slices.Clone(s.order)
-	for i, device := range s.order {
-		if device == string(from) {
-			s.order[i] = string(to)
-		}
-	}
-	if s.bootDisk == from {
-		s.bootDisk = to
-	}
-	return s
 }

@@ -126,8 +126,8 @@ func (w Want) checkKeep() error {
 		return errors.New("a want describes a disk; set CD-ROMs in the VM's config")
 	case w.Options.MSCert != "":
 		return errors.New("ms-cert is kept by Proxmox as it enrols certificates; leave MSCert unset")
-	case slices.Contains(w.Options.Clear, "size"):
-		return errors.New("size cannot be cleared, as Proxmox writes it back")
+	case slices.Contains(w.Options.Clear, "size"), slices.Contains(w.Options.Clear, "import-from"):
+		return errors.New("size and import-from cannot be cleared: leave Size or Import unset")
 	}
 	return cmp.Or(w.checkSource(), w.checkOptions())
 }
