@@ -55,7 +55,10 @@ type memberRow struct {
 // clone whose task succeeds is a claim.
 func (s *ClusterService) NextID(ctx context.Context) (int, error) {
 	vmid, err := get[flexInt](ctx, s.c, pathOf("cluster", "nextid"), nil)
-	return int(vmid), err
+	if err != nil {
+		return 0, err
+	}
+	return int(vmid), checkVMID(int(vmid))
 }
 
 // IDFree reports whether no guest has the VMID. It needs no privilege, and so also knows of guests that the caller

@@ -142,7 +142,7 @@ func (e *Error) markUnknown() {
 // and the call was a read or did not take effect. It is false for [ErrOutcomeUnknown], which needs a look first,
 // for [ErrConflict], which needs a new read, and for a context that ended.
 //
-// A task that failed on a lock is retryable, since Proxmox undoes its earlier steps. A lock that a killed worker
+// A task that failed on a lock is retryable: the step that needed the lock did not run. A lock that a killed worker
 // left behind never goes away, so bound the retries.
 func Retryable(err error) bool {
 	e, ok := errors.AsType[*Error](err)

@@ -78,7 +78,6 @@ func parsePath(text string) apiPath {
 	if plain, err := url.PathUnescape(text); err == nil {
 		text = plain
 	}
-	// A trailing slash stays an error: it is what an empty name looks like, and would address the parent.
 	text = strings.TrimPrefix(strings.TrimPrefix(text, "/"), "api2/json/")
 	p := apiPath{}.joinSlashed(text)
 	if rest, ok := strings.CutPrefix(text, "nodes/"); ok {

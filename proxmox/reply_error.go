@@ -34,6 +34,8 @@ func failureError(req transport.Request, err error) *Error {
 	switch {
 	case failure.Untrusted():
 		e.mark(ErrCertificate, "")
+	case errors.Is(err, transport.ErrRequestTooLarge):
+		e.mark(ErrInvalid, "")
 	case noCredentials:
 		e.mark(ErrUnauthorized, "")
 	case failure.Unreachable():

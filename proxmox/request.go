@@ -29,6 +29,9 @@ func (c *Client) Do(ctx context.Context, method, path string, params url.Values,
 	if v := reflect.ValueOf(out); out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		return invalidf("the reply cannot be stored in a %T: pass a pointer, or nil", out)
 	}
+	if method == http.MethodGet {
+		path = strings.TrimSuffix(path, "/") // in a write it may be an empty name, which would address the parent
+	}
 	p := parsePath(path)
 	req := transport.Request{Method: method, Params: params, Once: strings.HasSuffix(p.text, "/agent/exec-status")}
 	_, err := c.send(ctx, p, req, out)
@@ -50,10 +53,8 @@ func (c *Client) send(ctx context.Context, p apiPath, req transport.Request, out
 		return nil, failureError(req, err)
 	case !reply.OK():
 		return nil, replyError(req, reply)
-	case out == nil && len(reply.Body) == 0:
+	case out == nil && (len(reply.Body) == 0 || json.Valid(reply.Body)): // a proxy's login page is a 200 too
 		return reply.Host, nil
-	case out == nil:
-		out = new(json.RawMessage) // a proxy's login page also comes with a 200
 	}
 	if err := reply.Decode(out); err != nil {
 		return nil, decodeError(req, reply, err)
@@ -102,9 +103,13 @@ func (c *Client) write(ctx context.Context, method string, p apiPath, f form) er
 	return err
 }
 
-// startTask returns the task that a write started, or the empty UPID if the server did the work at once.
+// startTask returns the task that a write started, or NoTask if the server did the work at once.
 func (c *Client) startTask(ctx context.Context, method string, p apiPath, f form) (UPID, error) {
-	return call[UPID](ctx, c, method, p, f)
+	upid, err := call[UPID](ctx, c, method, p, f)
+	if upid == "" && err == nil {
+		return NoTask, nil
+	}
+	return upid, err
 }
 
 func (c *Client) dialWebSocket(ctx context.Context, host *transport.Host, p apiPath, f form) (*websocket.Conn, error) {

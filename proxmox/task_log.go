@@ -15,6 +15,9 @@ type TaskLogOptions struct {
 
 // Log returns the lines that a task has written so far.
 func (s *TaskService) Log(ctx context.Context, upid UPID, opts TaskLogOptions) ([]string, error) {
+	if upid == NoTask {
+		return nil, nil
+	}
 	type row struct{ T flexString }
 	f := form{}.number("start", opts.Start).set("limit", strconv.Itoa(opts.Limit))
 	rows, err := get[[]row](ctx, s.c, upid.path("log"), f)
@@ -38,7 +41,7 @@ var percentage = regexp.MustCompile(`\b(\d{1,3}(?:\.\d+)?)(?:/100)?%`)
 // Follow is [TaskService.Wait] that also hands each line of the log to report: once, in order and on the caller's
 // goroutine. It reads the log twice a second. A read that fails is made up for by the next.
 func (s *TaskService) Follow(ctx context.Context, upid UPID, report func(TaskProgress)) (TaskResult, error) {
-	if upid == "" || report == nil {
+	if upid == NoTask || report == nil {
 		return s.Wait(ctx, upid)
 	}
 	ctx, cancel := context.WithCancel(ctx)

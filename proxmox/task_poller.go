@@ -13,6 +13,7 @@ import (
 const (
 	pollGap   = 50 * time.Millisecond // between polls of one node, on average
 	pollBurst = 5                     // polls that may come sooner after a quiet spell
+	listPause = 5 * time.Second
 	// How often a poll may fail in a way that is neither known to pass nor known to last.
 	maxOddFailures = 8
 )
@@ -45,7 +46,7 @@ type pollRun struct {
 	cancel  context.CancelFunc
 	wake    chan struct{}
 	stopped chan struct{}
-	noList  bool // the server refused the list
+	noList  time.Time // until then, since the server refused the list
 }
 
 type waiter struct {
@@ -172,7 +173,7 @@ func (p *poller) next(run *pollRun) (*round, time.Duration) {
 		return nil, pause
 	}
 	p.paidTo = now.Add(max(p.paidTo.Sub(now), 0) + pollGap)
-	if !first.alone && !run.noList {
+	if !first.alone && !now.Before(run.noList) {
 		if r := p.listRound(first, now); len(r.covered) > 1 {
 			return r, 0
 		}
@@ -210,7 +211,7 @@ func (p *poller) poll(run *pollRun, r *round) {
 	opts := TaskListOptions{Since: r.since, Limit: allTasks}
 	rows, err := getNow[[]taskRow](ctx, p.c, nodePath(p.node, "tasks"), opts.form())
 	if err != nil && !Retryable(err) {
-		run.noList = true
+		run.noList = asked.Add(listPause)
 		return
 	}
 	listed := make(map[UPID]Task, len(r.covered))

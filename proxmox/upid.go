@@ -8,15 +8,18 @@ import (
 	"github.com/pvekit/pvekit/internal/transport"
 )
 
-// UPID identifies a task. It is plain text, so it can be stored and waited for after a restart. The empty UPID
-// stands for work that the server finished within the request: waiting for it succeeds at once.
+// UPID identifies a task. It is plain text, so it can be stored and waited for after a restart.
 //
-// The methods of a malformed UPID return zero values.
+// The empty UPID is malformed, so one that was lost is never taken for a success. The methods of a malformed UPID
+// return zero values.
 type UPID string
 
-// UPID:node:pid:pstart:start:type:id:user:
-var upidPattern = regexp.MustCompile(`^UPID:([A-Za-z0-9](?:[A-Za-z0-9.-]*[A-Za-z0-9])?):[0-9A-Fa-f]{8}:[0-9A-Fa-f]{8,9}:` +
-	`([0-9A-Fa-f]{8}):([^:/\s]+):([^:/\s]*):([^:/\s]+):$`)
+// NoTask stands for work that the server finished within the request. Waiting for it succeeds at once.
+const NoTask UPID = "none"
+
+// UPID:node:pid:pstart:start:type:id:user:, where the width of the numbers is left to the server.
+var upidPattern = regexp.MustCompile(`^UPID:([A-Za-z0-9](?:[A-Za-z0-9.-]*[A-Za-z0-9])?):[[:xdigit:]]+:[[:xdigit:]]+:` +
+	`([[:xdigit:]]{1,12}):([^:/\s]+):([^:/\s]*):([^:/\s]+):$`)
 
 const (
 	upidNode = iota + 1
@@ -29,7 +32,7 @@ const (
 // ParseUPID checks a UPID that was stored or typed.
 func ParseUPID(text string) (UPID, error) {
 	text = transport.Trim(text)
-	if !upidPattern.MatchString(text) {
+	if !upidPattern.MatchString(text) && UPID(text) != NoTask {
 		return "", invalidf("%.200q is not a task's UPID, which has the form UPID:node:pid:pstart:start:type:id:user:", text)
 	}
 	return UPID(text), nil

@@ -151,8 +151,11 @@ func (u *uploader) attempt(ctx context.Context, route uploadRoute, attempt int) 
 	if err != nil {
 		return u.explain(err)
 	}
-	if route.endpoint != nil && upid != "" && upid.Node() != route.node {
+	if route.endpoint != nil && upid.Node() != "" && upid.Node() != route.node {
 		u.s.noteBalancer(route)
+	}
+	if upid == "" {
+		return localError(ErrUnsupported, "the server named no task, so nothing proves that the file arrived")
 	}
 	_, err = u.s.c.Tasks.Wait(ctx, upid)
 	if _, ok := errors.AsType[*WaitError](err); ok {

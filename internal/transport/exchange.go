@@ -3,6 +3,7 @@ package transport
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
@@ -94,25 +95,46 @@ func (c *Client) exchange(ctx context.Context, h *Host, req Request, g grant) (*
 	return reply, nil
 }
 
+// The server hangs up on a longer request, which would leave its outcome unknown.
+const (
+	maxForm   = 512 << 10
+	maxTarget = 60 << 10
+)
+
+// build puts the parameters in the body where the server allows one, and returns the URL.
+func (c *Client) build(h *Host, req Request) (r *resty.Request, target string, err error) {
+	r = c.rest.R().SetHeader("User-Agent", c.cfg.UserAgent).SetHeader("Accept", "application/json")
+	target = h.String() + apiRoot + req.Path
+	form := req.Params.Encode()
+	switch {
+	case req.Stream != nil:
+		r.SetHeader("Content-Type", req.Stream.ContentType)
+		target += "?" + form
+	case form == "":
+	case req.Method == http.MethodPost || req.Method == http.MethodPut:
+		r.SetHeader("Content-Type", "application/x-www-form-urlencoded").SetBody(form)
+	default:
+		target += "?" + form
+	}
+	if len(form) > maxForm || len(target) > maxTarget {
+		err = fmt.Errorf("%w: Proxmox takes a body of %d KiB and a URL of %d KiB", ErrRequestTooLarge, maxForm>>10, maxTarget>>10)
+	}
+	return r, target, err
+}
+
 func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant) (*Reply, *Failure) {
+	r, target, err := c.build(h, req)
+	if err != nil {
+		return nil, &Failure{Err: err}
+	}
 	ctx, dog := watch(parent, c.cfg.Silence)
 	defer dog.stop()
 	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once}
-	r := c.rest.R().SetHeader("User-Agent", c.cfg.UserAgent).SetHeader("Accept", "application/json")
-	target := h.String() + apiRoot + req.Path
 	var body *streamBody
 	if req.Stream != nil {
 		body = req.Stream.open(dog)
 		defer body.finish()
 		f.body, f.length = body, req.Stream.Length
-		r.SetHeader("Content-Type", req.Stream.ContentType)
-	}
-	if form := req.Params.Encode(); form != "" {
-		if req.Stream == nil && (req.Method == http.MethodPost || req.Method == http.MethodPut) {
-			r.SetHeader("Content-Type", "application/x-www-form-urlencoded").SetBody(form)
-		} else {
-			target += "?" + form
-		}
 	}
 	resp, err := r.SetContext(f.attach(ctx)).Execute(req.Method, target)
 	if err == nil {
@@ -127,7 +149,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 		return nil, &Failure{Sent: f.sent(), Err: parent.Err()}
 	case body != nil && body.failure() != nil:
 		return nil, &Failure{Err: body.failure()} // the server discards a body that stops short
-	case errors.Is(err, ErrReplyTooLarge):
+	case errors.Is(err, errReplyTooLarge):
 		return nil, &Failure{Sent: true, Err: err}
 	case ctx.Err() != nil:
 		err = context.Cause(ctx)

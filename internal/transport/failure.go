@@ -9,8 +9,12 @@ import (
 	"net/url"
 )
 
-// ErrReplyTooLarge means that a reply was cut off at the configured size.
-var ErrReplyTooLarge = errors.New("the reply is too large")
+var (
+	// ErrRequestTooLarge means that no version of the server takes so many parameters.
+	ErrRequestTooLarge = errors.New("the request is too large")
+
+	errReplyTooLarge = errors.New("the reply is too large")
+)
 
 // Failure is an exchange that brought no complete reply.
 type Failure struct {

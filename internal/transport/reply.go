@@ -94,5 +94,5 @@ func readBody(body io.Reader, length, limit int64) ([]byte, error) {
 			return buf.Bytes(), err
 		}
 	}
-	return nil, fmt.Errorf("%w: the limit is %d bytes, and WithMaxReplySize raises it", ErrReplyTooLarge, limit)
+	return nil, fmt.Errorf("%w: the limit is %d bytes, and WithMaxReplySize raises it", errReplyTooLarge, limit)
 }
