@@ -16,6 +16,7 @@ import (
 type Cluster struct {
 	version Version
 	timing  Timing
+	seed    uint64
 	started time.Time
 	routes  *routeTree
 	closed  chan struct{}
@@ -52,6 +53,7 @@ func Start(cfg Config) (*Cluster, error) {
 	c := &Cluster{
 		version: cmp.Or(cfg.Version, Version91),
 		timing:  cfg.Timing,
+		seed:    cfg.Seed,
 		started: time.Now(),
 		routes:  allRoutes(),
 		closed:  make(chan struct{}),

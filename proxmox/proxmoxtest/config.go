@@ -44,7 +44,8 @@ type Config struct {
 	BareErrors bool
 	// NoRequestLog keeps [Cluster.Requests] empty, so that a long run does not grow.
 	NoRequestLog bool
-	// Seed fixes the jitter of task times and generated values such as MACs.
+	// Seed fixes the jitter of task times, generated values such as MACs, and the order in which a config write takes
+	// its keys.
 	Seed uint64
 }
 
@@ -88,6 +89,9 @@ type Timing struct {
 	Relay time.Duration
 	// Refusal delays the answer to bad credentials, and to a node that is down. The real server takes 3 s.
 	Refusal time.Duration
+	// HA is one round of the HA manager, which acts on a request a round later, and recovers the VMs of a lost node
+	// after twelve. The real one takes 10 s. Zero means 200 ms.
+	HA time.Duration
 	// Statistics is the cycle on which names, states and figures reach the cluster's resource list. Zero means the
 	// real 10 s. A negative value keeps the list fresh, which no real cluster does.
 	Statistics time.Duration

@@ -130,9 +130,3 @@ func withParams(base, more params) params {
 	maps.Copy(all, more)
 	return all
 }
-
-// haRequested is told that the wanted state of an HA resource has changed.
-func (c *Cluster) haRequested(int) {}
-
-// haMove is told that HA is to move a resource.
-func (c *Cluster) haMove(int, string) {}

@@ -16,7 +16,10 @@ type HAResource struct {
 	State string
 }
 
-type haResource struct{ section }
+type haResource struct {
+	section
+	haProgress
+}
 
 var haStates = []string{"started", "stopped", "enabled", "disabled", "ignored"}
 
@@ -33,7 +36,7 @@ func (h *haResource) setState(state string) { h.section["state"] = state }
 func (c *Cluster) haResource(vmid int) *haResource { return c.ops.haResources[vmid] }
 
 func (c *Cluster) addHAResource(vmid int, state string) {
-	c.ops.haResources[vmid] = &haResource{section{"sid": serviceID(vmid), "type": "vm", "state": state}}
+	c.ops.haResources[vmid] = &haResource{section: section{"sid": serviceID(vmid), "type": "vm", "state": state}}
 }
 
 func (c *Cluster) addConfiguredHAResource(spec HAResource) error {
@@ -68,7 +71,7 @@ func (c *Cluster) removeHAResource(vmid int, fromRules bool) {
 // vmHAState is the hastate of a VM's row in the resource list, or empty.
 func (c *Cluster) vmHAState(vmid int) string {
 	if h := c.haResource(vmid); h != nil {
-		return h.state()
+		return h.status(c.vms[vmid])
 	}
 	return ""
 }
@@ -180,7 +183,7 @@ func (c *Cluster) createHAResource(r *request) (any, error) {
 		if c.haResource(vmid) != nil {
 			return failf("resource ID '%s' already defined", serviceID(vmid))
 		}
-		c.ops.haResources[vmid] = &haResource{section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)}
+		c.ops.haResources[vmid] = &haResource{section: section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)}
 		c.haRequested(vmid)
 		return nil
 	})

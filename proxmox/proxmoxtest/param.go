@@ -27,6 +27,8 @@ type param struct {
 	version          Version
 	// commaList marks a string whose repeated values are joined, not refused.
 	commaList bool
+	// verify replaces the checks of a single value, for a key whose grammar depends on its name or the version.
+	verify func(name, value string, v Version) string
 	// in84 replaces this declaration on 8.4.
 	in84 *param
 }
@@ -100,7 +102,11 @@ func (ps params) validate(values map[string][]string, v Version) error {
 			list = []string{strings.Join(list, ",")}
 			values[name] = list
 		}
-		if fault := p.checkAll(list); fault != "" {
+		fault := p.checkAll(list)
+		if p.verify != nil && len(list) == 1 {
+			fault = p.verify(name, list[0], v)
+		}
+		if fault != "" {
 			faults[name] = fault
 		}
 		if p.needs != "" && values[p.needs] == nil {

@@ -1,12 +1,12 @@
 package proxmoxtest
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
+
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest/internal/qmconf"
 )
 
 // VM is a guest of the cluster.
@@ -15,84 +15,158 @@ type VM struct {
 	Node string
 	// Pool is the resource pool that it belongs to, if any.
 	Pool string
-	// Config holds the keys as the API spells them. When a VM is added, "scsi0": "ceph:2" allocates a disk and
-	// "template": "1" makes a template.
+	// Config holds the current values as the API spells them. When a VM is added, "scsi0": "ceph:2" allocates a disk,
+	// a disk that is named but missing is made with its size=, and "template": "1" makes a template. MACs, the SMBIOS
+	// UUID and the boot order are filled in as on creation.
 	Config  map[string]string
 	Running bool
 	// Container makes it an LXC guest, which is listed and takes up its ID and nothing more.
 	Container bool
+
+	// The rest is reported, and ignored when a VM is added.
+
+	// Pending holds the values that wait for a restart, and PendingDeletes the keys whose removal does.
+	Pending        map[string]string
+	PendingDeletes []string
+	// Snapshots are the names of its snapshots, sorted.
+	Snapshots []string
+	// Boots counts starts and resets.
+	Boots int
+	// Keys are the keys that were sent to it, oldest first.
+	Keys []string
 }
 
 type vm struct {
-	id        int
-	node      string
-	config    map[string]string
+	id   int
+	node string
+	// file is replaced and never edited, and config is its current section.
+	file      *qmconf.File
+	config    qmconf.Props
 	container bool
+	// preset marks a VM that the test put there, which has an operating system even without a disk.
+	preset  bool
+	created time.Time
+
 	// started is zero while the VM is stopped.
 	started time.Time
+	boots   int
+	// qmpStatus is empty unless QEMU has stopped the CPUs: "paused" or "io-error".
+	qmpStatus string
+	// responsive says that an operating system runs, which obeys a request to shut down.
+	responsive bool
+	guest      *runningGuest
+	keys       []string
 }
 
-// vmStatistics is what the statistics daemon publishes about a VM.
-type vmStatistics struct {
-	name, status          string
-	template              bool
-	cpus                  int
-	maxMemory, maxDisk    int64
-	memory, uptimeSeconds int64
+func (v *vm) running() bool { return !v.started.IsZero() }
+
+func (v *vm) isTemplate() bool { return v.config.On("template") }
+
+// checkUnlocked is the check of the lock key, which outlives a killed task.
+func (v *vm) checkUnlocked() error {
+	if v.config.On("lock") {
+		return failf("VM is locked (%s)", v.config["lock"])
+	}
+	return nil
 }
 
-func (v *vm) statistics(now time.Time) vmStatistics {
-	memory, _ := strconv.ParseInt(cmp.Or(v.config["memory"], "512"), 10, 64)
-	cpus, _ := strconv.Atoi(cmp.Or(v.config["cores"], "1"))
-	s := vmStatistics{
-		name: cmp.Or(v.config["name"], fmt.Sprint("VM ", v.id)), status: "stopped", template: v.config["template"] == "1",
-		cpus: cpus, maxMemory: memory * mib,
+func (c *Cluster) schema() *qmconf.Schema { return schemaOf(c.version) }
+
+func schemaOf(v Version) *qmconf.Schema {
+	if v == Version84 {
+		return qmconf.For(8)
 	}
-	if !v.started.IsZero() {
-		s.status, s.memory, s.uptimeSeconds = "running", s.maxMemory/2, int64(now.Sub(v.started).Seconds())
+	return qmconf.For(9)
+}
+
+// newVM enters a VM into the cluster.
+func (c *Cluster) newVM(vmid int, node string, config qmconf.Props) *vm {
+	v := &vm{id: vmid, node: node, created: time.Now()}
+	v.setFile(c.schema().NewFile(config))
+	c.vms[vmid] = v
+	return v
+}
+
+func (v *vm) setFile(f *qmconf.File) { v.file, v.config = f, f.Props }
+
+// save writes an edited clone of the VM's file. The caller may go on editing it.
+func (c *Cluster) save(v *vm, f *qmconf.File) error {
+	if !c.quorate() {
+		return failf("unable to open file '/etc/pve/%s.tmp.1024' - Permission denied", configPath(v.node, v.id))
 	}
-	return s
+	if err := f.Settle(v.file); err != nil {
+		return failf("%v", err)
+	}
+	v.setFile(f.Clone())
+	return nil
+}
+
+// setKey saves one changed key. An empty value removes it.
+func (c *Cluster) setKey(v *vm, key, value string) error {
+	f := v.file.Clone()
+	if f.Props[key] = value; value == "" {
+		delete(f.Props, key)
+	}
+	return c.save(v, f)
+}
+
+func configPath(node string, vmid int) string {
+	return fmt.Sprintf("nodes/%s/qemu-server/%d.conf", node, vmid)
+}
+
+// vm finds a QEMU guest on the worker's node.
+func (w *worker) vm(vmid int) (*vm, error) {
+	if v := w.c.vms[vmid]; v != nil && v.node == w.node.Name && !v.container {
+		return v, nil
+	}
+	return nil, failf("Configuration file '%s' does not exist", configPath(w.node.Name, vmid))
+}
+
+// vmProcess is vm with the wording of the calls that look for the QEMU process before they read the config.
+func (w *worker) vmProcess(vmid int) (*vm, error) {
+	v, err := w.vm(vmid)
+	if err != nil {
+		return nil, failf("unable to find configuration file for VM %d on node '%s'", vmid, w.node.Name)
+	}
+	return v, nil
+}
+
+// unlockedVM is vm for the calls that respect the lock key.
+func (w *worker) unlockedVM(vmid int) (*vm, error) {
+	v, err := w.vm(vmid)
+	if err != nil {
+		return nil, err
+	}
+	return v, v.checkUnlocked()
+}
+
+// withVM runs fn while it holds the VM's lock file. The VM is whichever has the ID once the lock is won.
+func (w *worker) withVM(vmid int, fn func(*vm) error) error {
+	return w.withLock(vmid, lockWait, func() error {
+		v, err := w.vm(vmid)
+		if err != nil {
+			return err
+		}
+		return fn(v)
+	})
+}
+
+func (w *worker) withLock(vmid int, wait time.Duration, fn func() error) error {
+	release, err := w.lockVM(vmid, wait)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return fn()
 }
 
 // volumeIDs returns every volume that the VM refers to: in drives, pending changes, snapshots and cicustom.
-func (v *vm) volumeIDs() []string { return nil }
-
-// powerOffNode stops the VMs of a node that went down.
-func (c *Cluster) powerOffNode(node string) {
-	for _, v := range c.vms {
-		if v.node == node {
-			v.started = time.Time{}
-		}
+func (v *vm) volumeIDs() []string {
+	ids := slices.Collect(maps.Values(v.file.Option("cicustom")))
+	for _, ref := range v.file.References() {
+		ids = append(ids, ref.File())
 	}
-}
-
-// AddVM adds a guest at once, with no task.
-func (c *Cluster) AddVM(v VM) error {
-	c.enter()
-	defer c.leave()
-	if err := c.addVM(v); err != nil {
-		return fmt.Errorf("proxmoxtest: %w", err)
-	}
-	return nil
-}
-
-func (c *Cluster) addVM(spec VM) error {
-	if err := c.checkNode(spec.Node); err != nil {
-		return fmt.Errorf("VM %d: %w", spec.VMID, err)
-	}
-	if c.vms[spec.VMID] != nil {
-		return fmt.Errorf("VM %d already exists", spec.VMID)
-	}
-	v := &vm{id: spec.VMID, node: spec.Node, config: maps.Clone(spec.Config), container: spec.Container}
-	if spec.Running {
-		v.started = time.Now()
-	}
-	if spec.Pool != "" {
-		c.pools[spec.Pool] = cmp.Or(c.pools[spec.Pool], &pool{})
-		c.vmPools[v.id] = spec.Pool
-	}
-	c.vms[v.id] = v
-	return nil
+	return append(ids, qmconf.Split(v.config["hookscript"])...)
 }
 
 // VM returns one guest.
@@ -118,7 +192,29 @@ func (c *Cluster) VMs() []VM {
 
 func (c *Cluster) exportVM(v *vm) VM {
 	return VM{
-		VMID: v.id, Node: v.node, Pool: c.vmPools[v.id], Config: maps.Clone(v.config),
-		Running: !v.started.IsZero(), Container: v.container,
+		VMID: v.id, Node: v.node, Pool: c.vmPools[v.id], Config: maps.Clone(v.config), Running: v.running(),
+		Container: v.container,
+		Pending:   maps.Clone(v.file.Pending), PendingDeletes: slices.Sorted(maps.Keys(v.file.Deletes)),
+		Snapshots: slices.Sorted(maps.Keys(v.file.Snapshots)), Boots: v.boots, Keys: slices.Clone(v.keys),
 	}
 }
+
+// SetVMConfig changes one current value, as root could by editing the file on the node: nothing is checked, allocated
+// or hot-plugged. An empty value removes the key.
+func (c *Cluster) SetVMConfig(vmid int, key, value string) error {
+	c.enter()
+	defer c.leave()
+	v := c.vms[vmid]
+	if v == nil {
+		return fmt.Errorf("proxmoxtest: VM %d does not exist", vmid)
+	}
+	f := v.file.Clone()
+	if f.Props[key] = value; value == "" {
+		delete(f.Props, key)
+	}
+	v.setFile(f)
+	return nil
+}
+
+// UnlockVM does what "qm unlock" does: it removes the lock that a killed task left.
+func (c *Cluster) UnlockVM(vmid int) error { return c.SetVMConfig(vmid, "lock", "") }

@@ -58,6 +58,8 @@ type volume struct {
 	created time.Time
 	// preset marks a volume that the test put there, which is no leak.
 	preset bool
+	// blank marks a disk that was allocated through the API and never held an operating system.
+	blank bool
 }
 
 func (v *volume) id() string { return v.storage.Name + ":" + v.name }

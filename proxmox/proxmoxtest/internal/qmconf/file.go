@@ -141,12 +141,52 @@ func (f *File) Attaches(section Props, volume, skip string) bool {
 
 // InUse reports whether a snapshot, or a slot other than skip, has the volume.
 func (f *File) InUse(volume, skip string) bool {
+	return f.InSnapshot(volume) || f.Attaches(f.Props, volume, skip)
+}
+
+// InSnapshot reports whether a snapshot has the volume.
+func (f *File) InSnapshot(volume string) bool {
 	for _, snapshot := range f.Snapshots {
 		if f.Attaches(snapshot, volume, "") {
 			return true
 		}
 	}
-	return f.Attaches(f.Props, volume, skip)
+	return false
+}
+
+// RenameVolume changes every reference to a volume.
+func (f *File) RenameVolume(from, to string) {
+	for _, ref := range f.References() {
+		if ref.File() != from {
+			continue
+		}
+		section := f.Props
+		if ref.Pending {
+			section = f.Pending
+		} else if ref.Snapshot != "" {
+			section = f.Snapshots[ref.Snapshot]
+		}
+		ref.Props["file"] = to
+		section[ref.Key] = ref.String()
+	}
+}
+
+// NoteStale records which settings of the cloud-init drive have changed since before, and what the drive still holds.
+func (f *File) NoteStale(before Props) {
+	if f.CloudInitSlot(f.Props, "") == "" {
+		return
+	}
+	for _, key := range slices.Concat(before.Keys(), f.Keys()) {
+		if !f.Schema.IsCloudInit(key) && key != "name" && Family(key) != "net" {
+			continue
+		}
+		if !f.Stale.Has(key) {
+			f.Stale[key] = before[key]
+		}
+		if f.Stale[key] == f.Props[key] {
+			delete(f.Stale, key)
+		}
+	}
 }
 
 // Reference is one mention of a volume, path or empty tray in a file.

@@ -57,6 +57,9 @@ func (s *Schema) Kind(name string) Kind {
 	return String
 }
 
+// Enum returns the values of a key that takes one of a few, or nil.
+func (s *Schema) Enum(name string) []string { return s.keys[name].enum }
+
 // Parse reads the value of a key that holds a property string.
 func (s *Schema) Parse(name, value string) (Props, bool) {
 	g := s.keys[name].grammar

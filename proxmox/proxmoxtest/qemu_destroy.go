@@ -1,0 +1,78 @@
+package proxmoxtest
+
+import "cmp"
+
+func (c *Cluster) destroyVM(r *request) (any, error) {
+	v, err := r.vm(r.vmid())
+	if err := cmp.Or(r.checkRootOnly("skiplock"), err); err != nil {
+		return nil, err
+	}
+	if err := r.checkDestroy(v); err != nil {
+		return nil, err
+	}
+	return r.forkForVM("qmdestroy", func(w *worker) error {
+		// The task knows only the ID. By the time it has the lock, that may be another VM's.
+		if err := w.work(0.5); err != nil {
+			return err
+		}
+		return w.withVM(r.vmid(), func(v *vm) error {
+			if err := cmp.Or(r.checkDestroy(v), r.checkDestroyLate(v), c.checkQuorum()); err != nil {
+				return err
+			}
+			if err := w.work(0.5); err != nil {
+				return err
+			}
+			w.removeVM(v, r.flag("purge"), r.flag("destroy-unreferenced-disks"))
+			return nil
+		})
+	}), nil
+}
+
+func (r *request) checkDestroy(v *vm) error {
+	switch {
+	case v.config.On("protection"):
+		return failf("can't remove VM %d - protection mode enabled", v.id)
+	case r.c.haResource(v.id) != nil && !r.flag("purge"):
+		return failf("unable to remove VM %d - used in HA resources and purge parameter not set.", v.id)
+	case r.c.replicated(v.id) && !r.flag("purge"):
+		return failf("There is a replication job '%d-0' for guest '%[1]d' - Please remove that first.", v.id)
+	case v.running():
+		return failf("VM %d is running - destroy failed", v.id)
+	}
+	return nil
+}
+
+// checkDestroyLate has the refusals that only the task reports.
+func (r *request) checkDestroyLate(v *vm) error {
+	if err := r.checkLockKey(v); err != nil && v.config["lock"] != "suspended" {
+		return err
+	}
+	for _, ref := range v.file.References() {
+		if base, err := r.c.volume(v.node, ref.File()); err == nil && v.isTemplate() && base.hasLinkedClones() {
+			return failf("base volume '%s' is still in use by linked cloned", ref.File())
+		}
+	}
+	return nil
+}
+
+// removeVM destroys a VM with the volumes that it owns. ISOs, snippets and the disks of other VMs stay.
+func (w *worker) removeVM(v *vm, purge, unreferenced bool) {
+	for _, ref := range v.file.References() {
+		if !ref.IsTray() && (ref.Snapshot == "" || ref.Key == "vmstate") {
+			w.freeOrWarn(w.ownedVolume(v.id, ref.File()))
+		}
+	}
+	if unreferenced {
+		for _, disk := range w.c.disksOf(v.node, v.id) {
+			w.freeOrWarn(disk)
+		}
+	}
+	if purge {
+		w.logf("purging VM %d from related configurations..", v.id)
+	}
+	if w.c.haResource(v.id) != nil {
+		w.logf("NOTE: removed VM %d from HA resource configuration.", v.id)
+	}
+	w.c.purgeOps(v.id, purge)
+	w.c.forgetVM(v.id)
+}

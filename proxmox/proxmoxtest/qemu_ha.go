@@ -1,0 +1,166 @@
+package proxmoxtest
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+)
+
+// The states that can be requested of the HA manager.
+const (
+	haStarted  = "started"
+	haStopped  = "stopped"
+	haDisabled = "disabled"
+	haIgnored  = "ignored"
+)
+
+const (
+	defaultHARound = 200 * time.Millisecond
+	// fenceRounds is how long a node is gone before its VMs are recovered: two minutes of the real 10 s rounds.
+	fenceRounds = 12
+	// haStartTries is the first start and the one restart that a resource gets by default.
+	haStartTries = 2
+)
+
+// haProgress is the manager's own state for a resource.
+type haProgress struct {
+	// failed is the error state, which only disabling the resource clears.
+	failed bool
+
+	// target and stop are queued commands.
+	target string
+	stop   *stopOrder
+	// awake says that the manager is working on the resource.
+	awake                  bool
+	badStarts, roundsAlone int
+}
+
+// haManaged says whether power actions and migration go through the HA manager.
+func (c *Cluster) haManaged(vmid int) bool {
+	ha := c.haResource(vmid)
+	return ha != nil && ha.state() != haIgnored
+}
+
+// status is the state that the manager reports.
+func (ha *haResource) status(v *vm) string {
+	switch {
+	case ha.state() == haIgnored:
+		return haIgnored
+	case ha.failed:
+		return "error"
+	case ha.target != "":
+		return "migrate"
+	case ha.state() == haStarted:
+		return haStarted
+	case v != nil && v.running():
+		return "request_stop"
+	}
+	return ha.state()
+}
+
+// askHA starts the task that files a request with the manager. It ends well before anything happens to the VM.
+func (r *request) askHA(kind, what string, file func(*haResource)) string {
+	return r.forkForVM(kind, func(w *worker) error {
+		w.logf("Requesting HA %s", what)
+		if err := cmp.Or(w.work(1), w.c.checkQuorum()); err != nil {
+			return err
+		}
+		ha := w.c.haResource(r.vmid())
+		if ha == nil || ha.failed {
+			w.logf("service 'vm:%d' in error state, must be disabled and fixed first", r.vmid())
+			return failf("command 'ha-manager' failed: exit code 255")
+		}
+		file(ha)
+		w.c.haRequested(r.vmid())
+		return nil
+	})
+}
+
+// haMove queues a migration.
+func (c *Cluster) haMove(vmid int, node string) {
+	c.haResource(vmid).target = node
+	c.haRequested(vmid)
+}
+
+// haRequested has the manager bring a VM to its requested state, one step a round. Call it after any change to either.
+func (c *Cluster) haRequested(vmid int) {
+	v, ha := c.vms[vmid], c.haResource(vmid)
+	if v == nil || ha == nil || ha.awake {
+		return
+	}
+	ha.awake = true
+	// The manager runs on whichever node is left, so it is on none that can crash.
+	c.background(&node{}, func(w *worker) {
+		for busy := true; busy; {
+			_ = w.sleep(cmp.Or(c.timing.HA, defaultHARound)) // only a task can be interrupted
+			busy = c.vms[v.id] == v && c.haResource(vmid) == ha && c.haManaged(vmid) && w.stepHA(v, ha)
+		}
+		ha.awake = false
+	})
+}
+
+// stepHA takes one step, and reports whether there may be more to do.
+func (w *worker) stepHA(v *vm, ha *haResource) bool {
+	if ha.state() == haDisabled {
+		ha.failed, ha.badStarts = false, 0
+	}
+	if !w.c.quorate() {
+		return true
+	}
+	if w.c.node(v.node).down {
+		w.c.recoverVM(v, ha)
+		return ha.state() != haDisabled
+	}
+	ha.roundsAlone = 0
+	switch {
+	case ha.failed || v.container:
+		return false
+	case ha.target != "" && (ha.target == v.node || w.c.node(ha.target) == nil || !w.c.haAllows(v.id, ha.target)):
+		ha.target = ""
+	case ha.target != "":
+		move := migration{target: ha.target, online: true}
+		w.runAsHA(v, "qmigrate", func(w *worker) error { return w.migrate(v.id, move) })
+		ha.target = ""
+	case ha.state() == haStarted && !v.running():
+		if ha.badStarts++; w.runAsHA(v, "qmstart", func(w *worker) error { return w.startVM(v.id, false) }) {
+			ha.badStarts = 0
+		}
+		ha.failed = ha.badStarts >= haStartTries
+	case ha.state() != haStarted && v.running():
+		order, kind := *cmp.Or(ha.stop, &stopOrder{graceful: true, force: true, timeout: shutdownTimeout}), "qmstop"
+		if ha.stop = nil; order.graceful {
+			kind = "qmshutdown"
+		}
+		ha.failed = !w.runAsHA(v, kind, func(w *worker) error { return w.stopVM(v.id, order) })
+	default:
+		return false
+	}
+	return true
+}
+
+// runAsHA runs a task of root's on the VM's node, and reports whether it succeeded.
+func (w *worker) runAsHA(v *vm, kind string, run func(*worker) error) (ok bool) {
+	t := w.c.startTask(w.c.node(v.node), rootUser, kind, strconv.Itoa(v.id), func(w *worker) error {
+		err := run(w)
+		ok = err == nil
+		return err
+	})
+	for ended := false; !ended; {
+		ended, _ = w.await(t.done, time.Hour)
+	}
+	return ok
+}
+
+// recoverVM gives the config of a VM whose node stays down to the first node that may have it, wherever its
+// disks are.
+func (c *Cluster) recoverVM(v *vm, ha *haResource) {
+	if ha.roundsAlone++; ha.roundsAlone < fenceRounds || ha.state() == haDisabled {
+		return
+	}
+	for _, n := range c.nodes {
+		if !n.down && c.haAllows(v.id, n.Name) {
+			v.node, ha.target = n.Name, ""
+			return
+		}
+	}
+}
