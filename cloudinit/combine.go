@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/textproto"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,8 +29,9 @@ const (
 // value, the custom one wins.
 //
 // custom may be a cloud-config, a jinja template such as kubeadm's, a script, MIME, or any of them in gzip. Its text
-// is not rewritten, apart from losing a byte-order mark: the result is a MIME message that cloud-init merges in the
-// guest. Ignition, Talos, and what cloud-init would ignore give [ErrCannotCombine], joined with the errors of c.
+// is not rewritten: the result is a MIME message that cloud-init merges in the guest. A byte-order mark, or a header
+// below "---" or a comment, does no harm there. Ignition, Talos, and what cloud-init would still ignore give
+// [ErrCannotCombine], joined with the errors of c.
 //
 // When c is empty the result is custom itself, whatever its format. When custom is empty it is that of [Config.Render].
 func Combine(c Config, custom []byte) ([]byte, error) {
@@ -91,6 +93,9 @@ func readCustom(custom []byte) (parts []part, docs []*yaml.Node, err error) {
 	return parts, docs, nil
 }
 
+// lateHeader finds a header that an editor or a YAML linter has spaced out, or pushed below "---" or a comment.
+var lateHeader = regexp.MustCompile(`(?i)^(\s*(---|#.*)\s*\n)*\s*#[\t ]*cloud-config[\t\r ]*\n`)
+
 func splitCustom(custom []byte) ([]part, error) {
 	data, err := gunzip(custom, MaxUserDataBytes)
 	if err != nil {
@@ -111,6 +116,10 @@ func splitCustom(custom []byte) ([]part, error) {
 	case formatIgnition, formatTalos, formatForeign:
 		return nil, cannotCombine("it is %s; put the settings in it and leave the Config empty", f)
 	case formatUnknown:
+		if lateHeader.Match(window(data)) {
+			p.media = mediaConfig // the label counts for cloud-init, so the header need not
+			break
+		}
 		if findings := Lint(data); len(findings) > 0 {
 			return nil, cannotCombine("%s", findings[0])
 		}

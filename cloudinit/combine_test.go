@@ -37,6 +37,8 @@ func TestCloudInitMergesTheCombinedDataAsIntended(t *testing.T) {
 	}{
 		{"plain", theirs, []string{"debian", "ops"}, "echo café\n"},
 		{"byte-order mark and CRLF", bom + strings.ReplaceAll(theirs, "\n", "\r\n"), []string{"debian", "ops"}, "echo café\n"},
+		{"header below a marker", "# mine\n---\n" + theirs, []string{"debian", "ops"}, "echo café\n"},
+		{"spaced header", strings.Replace(theirs, "#", "# ", 1), []string{"debian", "ops"}, "echo café\n"},
 		{"gzip", gzipped(theirs), []string{"debian", "ops"}, "echo café\n"},
 		{"their own merge_how", theirs + "merge_how: dict(replace)+list()+str()\n", []string{"debian", "ops"}, "echo café\n"},
 		{"MIME-Version in a value", theirs + "final_message: 'MIME-Version: 1.0'\n", []string{"debian", "ops"}, "echo café\n"},
@@ -146,6 +148,7 @@ func TestWhatCannotBeCombinedSaysWhy(t *testing.T) {
 		"runcmd: [" + secret + "]":          "header is missing",
 		header + "a: [" + secret:            "YAML is broken",
 		"\n" + jinja + header:               "not exactly the first line",
+		"---\n" + jinja + header:            "is not rendered",
 		gzipped(header)[:15]:                "damaged gzip",
 		"MIME-Version: 1.0\n" + secret:      "cannot be read",
 		header + "users: " + secret:         "line 2: users is not a list",

@@ -25,6 +25,7 @@ const (
 	tooDeep       = "is nested deeper than the limit of 64 levels"
 	byteOrderMark = "\ufeff"
 	jinjaHeader   = "## template: jinja"
+	gzipMagic     = "\x1f\x8b"
 	mimeWindow    = 4096 // how far cloud-init looks for MIME-Version
 )
 
@@ -93,7 +94,7 @@ func readAsMIME(data []byte) bool {
 	return bytes.Contains(bytes.ToLower(window(data)), []byte("mime-version:"))
 }
 
-func isUTF16(s string) bool { return hasAnyPrefix(s, "\xff\xfe", "\xfe\xff") }
+func isUTF16(s string) bool { return hasAnyPrefix(s, "\xff\xfe", "\xfe\xff", "#\x00", "\x00#") }
 
 func isASCII(data []byte) bool {
 	return !bytes.ContainsFunc(data, func(r rune) bool { return r > unicode.MaxASCII })
@@ -101,7 +102,7 @@ func isASCII(data []byte) bool {
 
 // gunzip returns data itself unless it is compressed. It stops one byte past limit, for the caller to refuse.
 func gunzip(data []byte, limit int) ([]byte, error) {
-	if !bytes.HasPrefix(data, []byte("\x1f\x8b")) {
+	if !bytes.HasPrefix(data, []byte(gzipMagic)) {
 		return data, nil
 	}
 	r, err := gzip.NewReader(bytes.NewReader(data))

@@ -97,7 +97,10 @@ func (l *linter) drop(line int, message, suggestion string) {
 	}
 }
 
-const shrinkIt = "let the guest download large files"
+const (
+	useConfigHeader = `make the first line exactly "#cloud-config"`
+	useJinjaHeader  = `make the first line exactly "` + jinjaHeader + `"`
+)
 
 func (l *linter) userData(data []byte) {
 	data, err := gunzip(data, MaxUserDataBytes)
@@ -110,7 +113,7 @@ func (l *linter) userData(data []byte) {
 	switch {
 	case f == formatIgnition || f == formatTalos || f == formatForeign:
 	case len(data) > MaxUserDataBytes && f != formatScript && f != formatOtherPart:
-		l.drop(0, "the user-data "+tooLarge, shrinkIt)
+		l.drop(0, "the user-data "+tooLarge, "let the guest download large files")
 	case f == formatMIME:
 		l.mime(data)
 	default:
@@ -138,9 +141,9 @@ func lineAt(data []byte, offset int) int {
 
 func (l *linter) mime(data []byte) {
 	if !readAsMIME(data) {
-		l.drop(1, "the first 4096 bytes have no MIME-Version header, so cloud-init ignores everything", `add "MIME-Version: 1.0"`)
+		l.drop(1, "the first 4096 bytes have no MIME-Version header"+soDropped, `add "MIME-Version: 1.0"`)
 	} else if unicode.IsSpace(rune(data[0])) {
-		l.drop(1, "a blank comes before the MIME headers, so cloud-init ignores everything", "remove it")
+		l.drop(1, "a blank comes before the MIME headers"+soDropped, "remove it")
 	}
 	parts, err := readMIME(data)
 	if err != nil {
@@ -173,37 +176,46 @@ func (l *linter) part(p part) *yaml.Node {
 }
 
 var (
-	templateLine = regexp.MustCompile(`(?i)^(\s*#.*\n)*?\s*(##\s*template:\s*jinja)`)
-	spoiltHeader = regexp.MustCompile(`(?im)^[\t \x{a0}\x{200b}\x{feff}]*(#*[\t \x{a0}]*cloud[-_ \x{2010}-\x{2015}]?config|#+[\t \x{a0}]*template[\t ]*:[\t \x{a0}]*jinja)\b`)
+	templateLine = regexp.MustCompile(`(?i)^(\s*(?:#|---).*\n)*?\s*(##\s*template:\s*jinja)`)
+	spoiltHeader = regexp.MustCompile(`(?im)^[\t\pZ\p{Cf}#]*(cloud[_ \p{Pd}]?config|template\pZ*:\pZ*jinja)\b`)
 	topLevelKey  = regexp.MustCompile(`(?m)^[\t {]*"?([a-z_-]+)"?:`)
 )
 
 func (l *linter) misplacedTemplate(data []byte) {
 	if at := templateLine.FindSubmatchIndex(window(data)); at != nil {
 		l.drop(lineAt(data, at[4]), "this template is taken for a plain cloud-config, and is not rendered",
-			`make "`+jinjaHeader+`" the first line, and in MIME label the part text/jinja2`)
+			useJinjaHeader+", and in MIME label the part text/jinja2")
 	}
 }
 
 // headerless explains why cloud-init ignores data that has no header it knows.
 func (l *linter) headerless(data []byte) {
-	const useHeader = `make the first line exactly "#cloud-config"`
-	decoded, err := base64.StdEncoding.AppendDecode(nil, bytes.TrimSpace(data))
-	if isUTF16(string(data[:min(len(data), 2)])) || bytes.HasPrefix(data[1:], []byte("\x00")) && data[0] == '#' {
-		l.drop(1, "the file is UTF-16, so cloud-init ignores everything", "save it as UTF-8 without a byte-order mark")
-	} else if err == nil && len(decoded) > 2 && (detect(decoded) != formatUnknown || decoded[0] == 0x1f && decoded[1] == 0x8b) {
+	header := spoiltHeader.FindIndex(window(data))
+	switch {
+	case isUTF16(string(window(data))):
+		l.drop(1, "the file is UTF-16"+soDropped, "save it as UTF-8 without a byte-order mark")
+	case isBase64(data):
 		l.drop(1, "the user-data is base64, which a NoCloud seed does not decode", "decode it first")
-	} else if at := spoiltHeader.FindIndex(window(data)); at != nil {
-		suggestion := useHeader
-		if bytes.Contains(bytes.ToLower(data[at[0]:at[1]]), []byte("jinja")) {
-			suggestion = `make the first line exactly "` + jinjaHeader + `"`
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		l.drop(1, "a Markdown fence hides the header"+soDropped, "remove the lines of backticks")
+	case header != nil:
+		suggestion := useConfigHeader
+		if bytes.Contains(bytes.ToLower(data[header[0]:header[1]]), []byte("jinja")) {
+			suggestion = useJinjaHeader
 		}
-		l.drop(lineAt(data, at[0]), "the header is misspelt or not on the first line, so cloud-init ignores everything", suggestion)
-	} else if hasConfigKey(data) {
-		l.drop(1, "the header is missing, so cloud-init ignores everything", useHeader)
-	} else if !json.Valid(data) {
-		l.warn(1, "the user-data is "+string(formatUnknown)+", so cloud-init ignores it", useHeader+`, or "#!/bin/sh" for a script`)
+		l.drop(lineAt(data, header[0]), "the header is misspelt or not on the first line"+soDropped, suggestion)
+	case hasConfigKey(data):
+		l.drop(1, "the header is missing"+soDropped, useConfigHeader)
+	case !json.Valid(data):
+		l.warn(1, "the user-data is "+string(formatUnknown)+", so cloud-init ignores it",
+			useConfigHeader+`, or "#!/bin/sh" for a script`)
 	}
+}
+
+// isBase64 reports whether data is user-data that is still encoded, as for other clouds' APIs.
+func isBase64(data []byte) bool {
+	decoded, err := base64.StdEncoding.AppendDecode(nil, bytes.TrimSpace(data))
+	return err == nil && (detect(decoded) != formatUnknown || bytes.HasPrefix(decoded, []byte(gzipMagic)))
 }
 
 func hasConfigKey(data []byte) bool {

@@ -14,12 +14,19 @@ const placeholder = "JINJA_VALUE"
 func (l *linter) template(data []byte) *yaml.Node {
 	first, rest, _ := bytes.Cut(data, []byte("\n"))
 	if !strings.EqualFold(strings.TrimRight(string(first), " \t\r"), jinjaHeader) {
-		l.drop(1, "the template's header is not exactly the first line, so cloud-init ignores everything",
-			`make the first line exactly "`+jinjaHeader+`"`)
+		l.drop(1, "the template's header is not exactly the first line"+soDropped,
+			useJinjaHeader+", and end lines with LF or CRLF")
 		return nil
 	}
-	masked, statements := maskJinja(rest)
+	masked, statements, unclosed := maskJinja(rest)
 	masked = append([]byte("\n"), masked...)
+	if unclosed {
+		if !statements { // one of them may be raw, inside which nothing needs closing
+			l.drop(lineAt(masked, len(masked)), "a {{, {% or {# is never closed"+soDropped,
+				"close it, or put text such as the shell's ${#name} between {% raw %} and {% endraw %}")
+		}
+		return nil
+	}
 	switch f := detect(masked); {
 	case f == formatConfig && statements:
 		// Branches and loops decide what the YAML is, so a fault in this reading of it proves nothing.
@@ -33,18 +40,19 @@ func (l *linter) template(data []byte) *yaml.Node {
 	case f == formatConfig:
 		return l.cloudConfig(masked)
 	case f == formatUnknown && !statements && !bytes.HasPrefix(bytes.TrimSpace(masked), []byte(placeholder)):
-		l.drop(2, "the template does not say what it renders to, so cloud-init ignores everything",
+		l.drop(2, "the template does not say what it renders to"+soDropped,
 			`make the second line exactly "#cloud-config", or "#!/bin/sh" for a script`)
 	}
 	return nil
 }
 
 // maskJinja replaces expressions with the placeholder and removes statements and comments. Lines keep their numbers.
-func maskJinja(data []byte) (masked []byte, statements bool) {
+// It stops before a tag that is never closed.
+func maskJinja(data []byte) (masked []byte, statements, unclosed bool) {
 	for {
 		at := bytes.IndexByte(data, '{')
 		if at < 0 || at == len(data)-1 {
-			return append(masked, data...), statements
+			return append(masked, data...), statements, false
 		}
 		kind := strings.IndexByte("{%#", data[at+1])
 		if kind < 0 {
@@ -52,10 +60,10 @@ func maskJinja(data []byte) (masked []byte, statements bool) {
 			continue
 		}
 		inside, rest, closed := bytes.Cut(data[at+2:], []byte{"}%#"[kind], '}'})
-		if !closed {
-			return append(masked, data...), true
-		}
 		masked = append(masked, data[:at]...)
+		if !closed {
+			return masked, statements, true
+		}
 		if kind == 0 {
 			masked = append(masked, placeholder...)
 		}

@@ -26,10 +26,11 @@ const (
 )
 
 var (
-	errorLine     = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-	lineBreak     = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
-	safeName      = regexp.MustCompile(`^[A-Za-z][A-Za-z_ -]{0,38}[0-9]?$`)
+	errorLine      = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+	unknownAnchor  = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	lineBreak      = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
+	lookalikeBlank = regexp.MustCompile(`(?m)^( *|[ -]*[\w-]+:| *-)[\t\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
+	safeName       = regexp.MustCompile(`^[A-Za-z][A-Za-z_ -]{0,38}[0-9]?$`)
 )
 
 // parse returns the top-level map, or nil when the document is empty or too broken to go through.
@@ -96,8 +97,12 @@ func (l *linter) syntaxError(data []byte, err error) {
 		l.drop(line, "the YAML "+tooDeep, "flatten it")
 		return
 	}
-	l.drop(line, "the YAML is broken ("+reason+")"+soDropped,
-		"check the indentation and quotes from here on, and indent with spaces, not tabs")
+	suggestion := "check the indentation and quotes from here on"
+	if at := lookalikeBlank.FindIndex(data); at != nil {
+		suggestion = fmt.Sprintf("line %d has a tab, a no-break space or an invisible character where YAML needs a space",
+			lineAt(data, at[0]))
+	}
+	l.drop(line, "the YAML is broken ("+reason+")"+soDropped, suggestion)
 }
 
 // extentOf is the size and height of a value with its aliases expanded.
@@ -203,7 +208,7 @@ func (l *linter) mapKeys(n *yaml.Node) {
 	for key := range pairs(n) {
 		if key.Kind != yaml.ScalarNode {
 			l.drop(key.Line, "a list or map stands where a key belongs, as with {{ }} outside a template"+soDropped,
-				quoteIt+`, or make "`+jinjaHeader+`" the first line`)
+				quoteIt+", or "+useJinjaHeader)
 			continue
 		}
 		if first, repeated := seen[key.Value]; repeated && !l.branches && !isTemplated(key) && key.Value != "<<" {
