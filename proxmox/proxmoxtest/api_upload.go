@@ -96,14 +96,15 @@ func (job *fileImport) missFile(w *worker) error {
 	return failf("failed to stat '%s'", job.temporary)
 }
 
-// loseRace is the second task of one upload. Over SSH it gets as far as the copy, and cleans up the winner's file.
+// loseRace is the second task of one upload, in its worst case: it fails in the copy, and cleans up the winner's file.
 func (job *fileImport) loseRace(w *worker) error {
-	if !job.relayed() {
-		return job.missFile(w)
-	}
 	job.volume.remove()
 	w.logf("starting file import from: %s", job.temporary)
-	return failf(`import failed: /usr/bin/scp: stat local "%s": No such file or directory`, job.temporary)
+	job.logCopy(w)
+	if job.relayed() {
+		return failf(`import failed: /usr/bin/scp: stat local "%s": No such file or directory`, job.temporary)
+	}
+	return failf("import failed: cp: cannot stat '%s': No such file or directory", job.temporary)
 }
 
 func (job *fileImport) run(w *worker) error {
@@ -115,12 +116,7 @@ func (job *fileImport) run(w *worker) error {
 	if err := file.fill(w, v, job.temporary); err != nil {
 		return err
 	}
-	command := fmt.Sprintf("cp -- %s %s", job.temporary, v.path())
-	if job.relayed() {
-		command = fmt.Sprintf("/usr/bin/scp %s -p -- %s [%s]:%s",
-			strings.ReplaceAll(job.sshOptions(), "'", ""), job.temporary, job.target.ip, v.path())
-	}
-	w.logf("target node: %s\ntarget file: %s\nfile size is: %d\ncommand: %s", job.text("node"), v.path(), v.size, command)
+	job.logCopy(w)
 	if err := w.work(1); err != nil {
 		v.remove() // a failed copy takes an older file of that name with it
 		return err
@@ -133,4 +129,14 @@ func (job *fileImport) run(w *worker) error {
 	}
 	w.logf("finished file import successfully")
 	return nil
+}
+
+func (job *fileImport) logCopy(w *worker) {
+	v := job.volume
+	command := fmt.Sprintf("cp -- %s %s", job.temporary, v.path())
+	if job.relayed() {
+		command = fmt.Sprintf("/usr/bin/scp %s -p -- %s [%s]:%s",
+			strings.ReplaceAll(job.sshOptions(), "'", ""), job.temporary, job.target.ip, v.path())
+	}
+	w.logf("target node: %s\ntarget file: %s\nfile size is: %d\ncommand: %s", job.text("node"), v.path(), v.size, command)
 }

@@ -104,11 +104,14 @@ func (c *Cluster) Impersonate(name string) error {
 
 func (c *Cluster) certificateInfo(r *request) (any, error) {
 	describe := func(file string, cert *tls.Certificate) object {
-		leaf := cert.Leaf
+		leaf, names := cert.Leaf, []string{}
+		for _, ip := range leaf.IPAddresses {
+			names = append(names, ip.String())
+		}
 		return object{
 			"filename": file, "fingerprint": fingerprint(cert), "pem": string(encodePEM(cert)),
 			"subject": "/CN=" + leaf.Subject.CommonName, "issuer": "/CN=" + leaf.Issuer.CommonName,
-			"notbefore": leaf.NotBefore.Unix(), "notafter": leaf.NotAfter.Unix(), "san": append([]string{}, leaf.DNSNames...),
+			"notbefore": leaf.NotBefore.Unix(), "notafter": leaf.NotAfter.Unix(), "san": append(names, leaf.DNSNames...),
 			"public-key-type": "id-ecPublicKey", "public-key-bits": 256,
 		}
 	}

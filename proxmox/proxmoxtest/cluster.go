@@ -68,7 +68,6 @@ func Start(cfg Config) (*Cluster, error) {
 		bareErrors:   cfg.BareErrors,
 		noRequestLog: cfg.NoRequestLog,
 	}
-	c.timing.Tasks = maps.Clone(cfg.Timing.Tasks)
 	if err := c.build(cfg); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("proxmoxtest: %w", err)
@@ -84,9 +83,8 @@ func (c *Cluster) build(cfg Config) error {
 		return fmt.Errorf("unknown version %q: use Version84 or Version91", cfg.Version)
 	case len(cfg.Nodes) == 0:
 		return errors.New("the config has no nodes: start from Demo()")
-	case cfg.Timing.Jitter < 0 || cfg.Timing.Jitter > 1:
-		return fmt.Errorf("jitter %v is not between 0 and 1", cfg.Timing.Jitter)
 	}
+	c.setTiming(cfg.Timing)
 	c.access = newAccess(c.version)
 	c.addDefaultAccount()
 	for _, name := range cfg.Pools {
@@ -110,6 +108,18 @@ func (c *Cluster) build(cfg Config) error {
 	c.statistics.due = c.started
 	c.publishDueStatistics()
 	return c.listen(cfg)
+}
+
+// SetTiming changes how long things take from now on, as when a test has set its scene with instant tasks.
+func (c *Cluster) SetTiming(t Timing) {
+	c.enter()
+	defer c.leave()
+	c.setTiming(t)
+}
+
+func (c *Cluster) setTiming(t Timing) {
+	t.Tasks, t.Jitter = maps.Clone(t.Tasks), min(max(t.Jitter, 0), 1)
+	c.timing = t
 }
 
 func addEach[T any](items []T, add func(T) error) error {

@@ -27,6 +27,7 @@ type exchange struct {
 	user   string
 	values map[string][]string
 	upload *spool
+	timing Timing
 	entry  Request
 	// logged is the request's place in the log, counted from 1.
 	logged int
@@ -36,6 +37,9 @@ type exchange struct {
 
 // run answers the request, and reports whether the connection stays open.
 func (x *exchange) run() bool {
+	x.c.enter()
+	x.timing = x.c.timing
+	x.c.leave()
 	x.entry = Request{Time: time.Now(), Node: x.node.Name, Method: x.http.Method, UserAgent: x.http.UserAgent()}
 	rep, received := x.receive()
 	fault := x.record(received)
@@ -117,7 +121,7 @@ func (x *exchange) receiveForm() (refusal reply, ok bool) {
 
 // answer handles the request, with what a test's fault does before and after.
 func (x *exchange) answer(f Fault) reply {
-	if !x.c.pause(x.c.timing.Request) {
+	if !x.c.pause(x.timing.Request) {
 		return reply{}
 	}
 	if !f.After {

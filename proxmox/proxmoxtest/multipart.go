@@ -192,7 +192,7 @@ func (p *uploadParser) readFile() error {
 	}
 	// The real parser starts the handler at the closing boundary, and again if more arrives while it runs.
 	if p.drop(len(p.pending)); p.left > 0 {
-		file.twice, _ = p.fillWithin(100 * time.Millisecond)
+		file.twice, _ = p.fillWithin(min(100*time.Millisecond+p.timing.Relay, idleLimit))
 	}
 	p.upload = file
 	return nil
