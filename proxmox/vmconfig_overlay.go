@@ -9,7 +9,7 @@ import (
 
 // Clone returns a copy that can be edited without touching c. It remembers what c read.
 func (c *VMConfig) Clone() *VMConfig {
-	clone := &VMConfig{Disks: c.Disks, read: c.read, text: c.text}
+	clone := &VMConfig{Disks: c.Disks, read: c.read, text: c.text} // these are replaced, and never changed
 	overlayValue(reflect.ValueOf(clone).Elem(), reflect.ValueOf(c).Elem())
 	return clone
 }
@@ -21,8 +21,12 @@ func (c *VMConfig) Clone() *VMConfig {
 // Structs and maps are merged field by field. A slice that is not nil replaces the old one, Tags included, so an
 // empty one clears it. An [IPConfig] replaces each address family that it mentions. A key that want got from
 // [VMConfig.Set] is set or removed in the same way. A password cannot be compared, so it is copied only if the VM
-// has none: assign it to replace one. Overlay leaves c as it was if want is not valid.
+// has none: assign it to replace one. Overlay leaves c as it was if the result would not pass
+// [VMConfig.Validate].
 func (c *VMConfig) Overlay(want *VMConfig) error {
+	if want == nil {
+		return nil
+	}
 	values, err := want.encode()
 	if err != nil {
 		return err
@@ -41,6 +45,9 @@ func (c *VMConfig) Overlay(want *VMConfig) error {
 		}
 	}
 	overlayValue(reflect.ValueOf(next).Elem(), reflect.ValueOf(fields).Elem())
+	if err := next.Validate(); err != nil {
+		return err
+	}
 	*c = *next
 	return nil
 }
