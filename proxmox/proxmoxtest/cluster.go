@@ -43,16 +43,17 @@ type Cluster struct {
 	urls       map[string][]byte
 	faults     []*faultRule
 	requests   []Request
-	caFile     string
-	ops        opsState
-	guests     guestState
+	// handling holds, for each request in a handler, what is closed at its end.
+	handling map[*exchange]chan struct{}
+	caFile   string
+	ops      opsState
+	guests   guestState
 }
 
 // Start serves the cluster that cfg describes, until [Cluster.Close].
 func Start(cfg Config) (*Cluster, error) {
 	c := &Cluster{
 		version: cmp.Or(cfg.Version, Version91),
-		timing:  cfg.Timing,
 		seed:    cfg.Seed,
 		started: time.Now(),
 		routes:  allRoutes(),
@@ -64,6 +65,7 @@ func Start(cfg Config) (*Cluster, error) {
 		locks:   map[lockKey]*fileLock{},
 		urls:    map[string][]byte{},
 
+		handling:     map[*exchange]chan struct{}{},
 		statistics:   statistics{vms: map[int]publishedVM{}, nodes: map[*node]publishedNode{}},
 		bareErrors:   cfg.BareErrors,
 		noRequestLog: cfg.NoRequestLog,

@@ -178,6 +178,11 @@ func (x *exchange) handle(fault taskFault) (reply, []*task) {
 	c := x.c
 	c.enter()
 	defer c.leave()
+	c.handling[x] = make(chan struct{})
+	defer func() {
+		close(c.handling[x])
+		delete(c.handling, x)
+	}()
 	r := &request{
 		worker: c.newWorker(x.node, x.user), via: x.node, header: x.http.Header, values: x.values,
 		taskFault: fault, upload: x.upload, abandoned: x.abandoned,

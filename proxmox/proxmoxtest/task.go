@@ -163,20 +163,29 @@ func (c *Cluster) Tasks() []Task {
 	return tasks
 }
 
-// Idle waits until no task is running.
+// Idle waits until no task is running and no request is being handled, such as one whose client has gone.
 func (c *Cluster) Idle(ctx context.Context) error {
 	for {
-		c.enter()
-		if len(c.tasks.active) == 0 {
-			c.leave()
+		ended, what := c.someWork()
+		if ended == nil {
 			return nil
 		}
-		t := c.tasks.active[0]
-		c.leave()
 		select {
-		case <-t.done:
+		case <-ended:
 		case <-ctx.Done():
-			return fmt.Errorf("proxmoxtest: task %s is still running: %w", t.UPID, context.Cause(ctx))
+			return fmt.Errorf("proxmoxtest: %s is still running: %w", what, context.Cause(ctx))
 		}
 	}
+}
+
+func (c *Cluster) someWork() (ended chan struct{}, what string) {
+	c.enter()
+	defer c.leave()
+	for x, ended := range c.handling {
+		return ended, x.entry.String()
+	}
+	if len(c.tasks.active) == 0 {
+		return nil, ""
+	}
+	return c.tasks.active[0].done, "task " + c.tasks.active[0].UPID
 }
