@@ -1,4 +1,191 @@
 package proxmox
 
-// AgentService talks to the QEMU guest agent.
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"strings"
+	"unicode/utf8"
+)
+
+// AgentService talks to the QEMU guest agent inside a VM.
+//
+// Every call fails with [ErrAgentUnavailable] while the agent does not answer, after holding one of the node's three
+// API workers for 3 s. A refusal by the agent itself is an [*AgentError]. Proxmox VE 8 asks for VM.Monitor throughout;
+// each method names the privilege of version 9, where VM.GuestAgent.Unrestricted covers all.
 type AgentService struct{ c *Client }
+
+// ErrAgentBlocked means that the guest's agent is set up to refuse the call, as on RHEL and its kin.
+var ErrAgentBlocked = errors.New("blocked by the guest agent")
+
+// AgentError is a refusal by the guest agent. It matches [ErrAgentBlocked], or [fs.ErrNotExist] for a missing file
+// or program. It never matches [ErrNotFound], which is about the cluster.
+type AgentError struct {
+	VM VMRef
+	// Call is the API's name for what was asked, such as "file-read".
+	Call string
+	// Message is the agent's own words.
+	Message string
+}
+
+func (e *AgentError) Error() string {
+	text := fmt.Sprintf("%v: the guest agent refused %s: %s", e.VM, e.Call, e.Message)
+	if e.Is(ErrAgentBlocked) {
+		text += "; allow it in the guest, on RHEL in /etc/sysconfig/qemu-ga"
+	}
+	return text
+}
+
+// Is reports whether the refusal is of the target's kind.
+func (e *AgentError) Is(target error) bool {
+	switch target {
+	case ErrAgentBlocked:
+		return strings.Contains(e.Message, "has been disabled")
+	case fs.ErrNotExist:
+		return strings.Contains(e.Message, "No such file or directory") || strings.Contains(e.Message, "system cannot find the")
+	}
+	return false
+}
+
+// agentCall makes a call with parameters, whose refusal comes as a failed request.
+func agentCall[T any](ctx context.Context, c *Client, method string, ref VMRef, name string, f form) (T, error) {
+	data, err := call[T](ctx, c, method, ref.path("agent", name), f)
+	return data, agentRefusal(ref, name, err)
+}
+
+func agentRefusal(ref VMRef, name string, err error) error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		if message, refused := strings.CutPrefix(e.Message, "Agent error: "); refused {
+			return &AgentError{VM: ref, Call: name, Message: guestText(message)}
+		}
+	}
+	return err
+}
+
+// agentQuery makes a call without parameters. Proxmox passes on a refusal of these as a success.
+func agentQuery[T any](ctx context.Context, c *Client, method string, ref VMRef, name string) (T, error) {
+	reply, err := agentCall[struct{ Result agentResult[T] }](ctx, c, method, ref, name, nil)
+	if err == nil && reply.Result.refusal != "" {
+		err = &AgentError{VM: ref, Call: name, Message: oneLine(guestText(reply.Result.refusal))}
+	}
+	return reply.Result.value, err
+}
+
+type agentResult[T any] struct {
+	value   T
+	refusal string
+}
+
+func (r *agentResult[T]) UnmarshalJSON(data []byte) error {
+	var failure struct{ Error struct{ Desc string } }
+	if json.Unmarshal(data, &failure) == nil && failure.Error.Desc != "" {
+		r.refusal = failure.Error.Desc
+		return nil
+	}
+	return json.Unmarshal(data, &r.value)
+}
+
+// guestBytes undoes how Proxmox sends a guest's bytes: one code point for each. Text with a larger code point was
+// not sent that way, and is kept.
+func guestBytes[S ~string](text S) []byte {
+	var data []byte
+	for _, r := range string(text) {
+		if r > 0xff {
+			return []byte(text)
+		}
+		data = append(data, byte(r))
+	}
+	return data
+}
+
+// guestText is for a name or message, which the agent may also have sent with JSON escapes.
+func guestText[S ~string](text S) string {
+	if data := guestBytes(text); utf8.Valid(data) {
+		return string(data)
+	}
+	return string(text)
+}
+
+// checkAgentText refuses what Proxmox cannot pass to an agent. It measures the agent's command in characters and
+// sends it in bytes, so text outside ASCII cuts off the end, and the agent hangs. It also drops an empty value.
+func checkAgentText(what, text string) error {
+	if text == "" || strings.ContainsFunc(text, func(r rune) bool { return r == 0 || r >= utf8.RuneSelf }) {
+		return invalidf("%s must be ASCII and not empty, or Proxmox garbles it; "+
+			"to get round that, give /bin/sh a script as its standard input", what)
+	}
+	return nil
+}
+
+// Ping asks whether the agent answers. It needs VM.GuestAgent.Audit.
+func (s *AgentService) Ping(ctx context.Context, ref VMRef) error {
+	_, err := agentQuery[json.RawMessage](ctx, s.c, http.MethodPost, ref, "ping")
+	return err
+}
+
+// GuestInterface is a network interface as the guest sees it.
+type GuestInterface struct {
+	Name string
+	// MAC is nil for an interface without one, such as a tunnel.
+	MAC net.HardwareAddr
+	// Addresses include loopback and link-local ones. The host bits are kept.
+	Addresses []netip.Prefix
+}
+
+type interfaceRow struct {
+	Name      flexString
+	MAC       flexString `json:"hardware-address"`
+	Addresses []struct {
+		IP     flexString `json:"ip-address"`
+		Prefix flexInt
+	} `json:"ip-addresses"`
+}
+
+func (row interfaceRow) guestInterface() GuestInterface {
+	nic := GuestInterface{Name: guestText(row.Name)}
+	nic.MAC, _ = net.ParseMAC(string(row.MAC))
+	for _, a := range row.Addresses {
+		ip, err := netip.ParseAddr(string(a.IP))
+		if err != nil {
+			continue
+		}
+		bits := ip.BitLen()
+		if a.Prefix >= 0 && a.Prefix < flexInt(bits) { // Windows says -1 when it does not know
+			bits = int(a.Prefix)
+		}
+		nic.Addresses = append(nic.Addresses, netip.PrefixFrom(ip, bits))
+	}
+	return nic
+}
+
+// Interfaces lists all of the guest's interfaces, those of containers too: match them to the VM's NICs by MAC.
+// It needs VM.GuestAgent.Audit.
+func (s *AgentService) Interfaces(ctx context.Context, ref VMRef) ([]GuestInterface, error) {
+	rows, err := agentQuery[[]interfaceRow](ctx, s.c, http.MethodGet, ref, "network-get-interfaces")
+	return convert(rows, interfaceRow.guestInterface), err
+}
+
+// GuestOS describes a guest's operating system. What the guest does not tell is empty.
+type GuestOS struct {
+	ID            string // such as "debian" or "mswindows"
+	Name          string
+	PrettyName    string
+	Version       string
+	VersionID     string
+	KernelRelease string
+	Machine       string // such as "x86_64"
+}
+
+// OSInfo describes the guest's operating system. It needs VM.GuestAgent.Audit.
+func (s *AgentService) OSInfo(ctx context.Context, ref VMRef) (GuestOS, error) {
+	info, err := agentQuery[map[string]flexString](ctx, s.c, http.MethodGet, ref, "get-osinfo")
+	text := func(key string) string { return guestText(info[key]) }
+	return GuestOS{
+		ID: text("id"), Name: text("name"), PrettyName: text("pretty-name"), Version: text("version"),
+		VersionID: text("version-id"), KernelRelease: text("kernel-release"), Machine: text("machine"),
+	}, err
+}
