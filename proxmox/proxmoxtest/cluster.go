@@ -101,10 +101,13 @@ func (c *Cluster) build(cfg Config) error {
 	if err := addEach(cfg.Volumes, c.addVolume); err != nil {
 		return err
 	}
+	if err := c.setUpGuests(cfg); err != nil {
+		return err
+	}
 	if err := addEach(cfg.VMs, c.addVM); err != nil {
 		return err
 	}
-	if err := errors.Join(c.setUpOps(cfg), c.setUpGuests(cfg)); err != nil {
+	if err := c.setUpOps(cfg); err != nil {
 		return err
 	}
 	c.statistics.due = c.started

@@ -31,6 +31,13 @@ type Config struct {
 	PCIMappings, USBMappings []Mapping
 	// Replications are the storage replication jobs.
 	Replications []Replication
+	// Guests script what happens inside started VMs. Without a script, a guest boots healthy.
+	Guests []GuestScript
+	// Hypervisor, if set, supplies what runs inside each started VM in place of a scripted guest, such as a real QEMU.
+	// It must return quickly, and must not call the cluster.
+	Hypervisor func(Boot) Machine
+	// NoTokenConsole turns API tokens away from consoles, as qemu-server did before 8.4.7 and 9.1.7.
+	NoTokenConsole bool
 	// Timing says how long things take. With the zero value a task has ended before its reply is sent.
 	Timing Timing
 	// InMemory opens no socket. Only [Cluster.HTTPClient] then reaches the cluster, and a testing/synctest bubble can
@@ -92,6 +99,10 @@ type Timing struct {
 	// HA is one round of the HA manager, which acts on a request a round later, and recovers the VMs of a lost node
 	// after twelve. The real one takes 10 s. Zero means 200 ms.
 	HA time.Duration
+	// Boot is the time from a VM's start until cloud-init has finished. The agent answers after half of it.
+	Boot time.Duration
+	// Ping is how long a call to a silent guest agent holds one of the three API workers. The real server takes 3 s.
+	Ping time.Duration
 	// Statistics is the cycle on which names, states and figures reach the cluster's resource list. Zero means the
 	// real 10 s. A negative value keeps the list fresh, which no real cluster does.
 	Statistics time.Duration

@@ -36,6 +36,8 @@ func Demo() Config {
 		Timing: Timing{
 			Task:    150 * time.Millisecond,
 			Tasks:   map[string]time.Duration{"qmclone": 800 * time.Millisecond, "qmstart": 400 * time.Millisecond},
+			Boot:    time.Second,
+			Ping:    3 * time.Second,
 			Jitter:  0.3,
 			Relay:   1500 * time.Millisecond,
 			Refusal: 3 * time.Second,
