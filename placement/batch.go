@@ -6,70 +6,95 @@ import (
 	"slices"
 )
 
-// searchEffort bounds, in verdicts on one node, the search that follows when two straight passes fail.
+// searchEffort bounds, in verdicts on one node, each of the searches that follow when two straight passes fail.
 const searchEffort = 20_000
 
-// batch places jobs together. Whatever it charges to the cluster on the way, it takes back.
+// batch places jobs together.
 type batch struct {
 	cluster *cluster
 	jobs    []*job
-	placed  []*reservation
-	refusal *RefusalError // The first dead end, which is that of the policy's own choices.
-	stuck   *job
+	placed  []*reservation // For the first jobs, and charged to the cluster.
 }
 
-// placeBatch returns a reservation for each job, in no particular order. The jobs' own guests must be hidden.
+// placeBatch returns a reservation for each job, in no particular order, and leaves the cluster as it was. The jobs'
+// own guests must be hidden.
 func placeBatch(c *cluster, jobs []*job) ([]*reservation, error) {
 	b := &batch{cluster: c, jobs: slices.SortedFunc(slices.Values(jobs), hardestFirst)}
-	b.placed = make([]*reservation, len(jobs))
-	strategy := c.policy.Strategy
-	if b.search(0, strategy, new(0)) {
-		return b.placed, nil
+	defer b.backTo(0)
+	strategy, other := Spread, Pack
+	if c.policy.Strategy == Pack {
+		strategy, other = Pack, Spread
 	}
-	if b.refusal.Placed > 0 {
-		if alone := b.stuck.survey(strategy); len(alone.options) == 0 {
-			return nil, &RefusalError{Key: b.stuck.Key, Reasons: alone.rejected}
-		}
-		// Spreading leaves gaps that are each too small, so packing often succeeds where it fails.
-		other := Pack
-		if strategy == Pack {
-			other = Spread
-		}
-		if b.search(0, other, new(0)) || b.search(0, strategy, new(searchEffort/len(c.nodes))) {
-			return b.placed, nil
-		}
+	refusal := b.pass(strategy)
+	if refusal == nil {
+		return slices.Clone(b.placed), nil
 	}
-	return nil, b.refusal
+	if refusal.Placed == 0 {
+		return nil, refusal
+	}
+	if alone := b.jobs[refusal.Placed].survey(strategy); len(alone.options) == 0 {
+		return nil, &RefusalError{Key: refusal.Key, Reasons: alone.rejected}
+	}
+	// Spreading leaves gaps that are each too small, so packing often succeeds where it fails.
+	retries := searchEffort / len(c.nodes)
+	if b.pass(other) == nil || b.search(new(retries), false) || b.search(new(retries), true) {
+		return slices.Clone(b.placed), nil
+	}
+	return nil, refusal
 }
 
-// search places the jobs from i on, depth first. Each choice that it goes back on spends one of the retries.
-func (b *batch) search(i int, strategy Strategy, retries *int) bool {
-	if i == len(b.jobs) {
+// pass gives each job its best node in turn. If one finds none, it takes all back.
+func (b *batch) pass(strategy Strategy) *RefusalError {
+	for i, j := range b.jobs {
+		s := j.survey(strategy)
+		if len(s.options) == 0 {
+			b.backTo(0)
+			return &RefusalError{Key: j.Key, Placed: i, Reasons: s.rejected}
+		}
+		b.take(j, s, s.options[0])
+	}
+	return nil
+}
+
+// search places the remaining jobs depth first, over nodes and perhaps over storages too. Each choice that it goes
+// back on spends one of the retries.
+func (b *batch) search(retries *int, storagesToo bool) bool {
+	depth := len(b.placed)
+	if depth == len(b.jobs) {
 		return true
 	}
-	j := b.jobs[i]
-	s := j.survey(strategy)
-	if len(s.options) == 0 && b.refusal == nil {
-		b.refusal, b.stuck = &RefusalError{Key: j.Key, Placed: i, Reasons: s.rejected}, j
-	}
-	for _, o := range s.options {
-		r := j.reserve(j.decide(s, o), o)
-		if b.searchWith(r, i+1, strategy, retries) {
-			b.placed[i] = r
-			return true
+	j := b.jobs[depth]
+	s := j.survey(b.cluster.policy.Strategy)
+	for _, best := range s.options {
+		options := []*option{best}
+		if storagesToo {
+			options = append(options, j.otherLayouts(best)...)
 		}
-		if *retries--; *retries < 0 {
-			break
+		for _, o := range options {
+			b.take(j, s, o)
+			if b.search(retries, storagesToo) {
+				return true
+			}
+			b.backTo(depth)
+			if *retries--; *retries < 0 {
+				return false
+			}
 		}
 	}
 	return false
 }
 
-// searchWith goes on with a reservation charged. The deferred call keeps the sums right if a caller's filter panics.
-func (b *batch) searchWith(r *reservation, i int, strategy Strategy, retries *int) bool {
+func (b *batch) take(j *job, s survey, o *option) {
+	r := j.reserve(j.decide(s, o), o)
 	r.charge(b.cluster, false)
-	defer r.count(b.cluster, -1)
-	return b.search(i, strategy, retries)
+	b.placed = append(b.placed, r)
+}
+
+func (b *batch) backTo(depth int) {
+	for _, r := range b.placed[depth:] {
+		r.count(b.cluster, -1)
+	}
+	b.placed = b.placed[:depth]
 }
 
 // hardestFirst orders a batch so that small and unfussy VMs fill the gaps that the others leave.

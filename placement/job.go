@@ -50,8 +50,10 @@ type option struct {
 	layout
 	node      *node
 	nodePeers int
-	unchecked []string
+	unknown   []string // The node's own limits that could not be checked.
 }
+
+func (o *option) unchecked() []string { return slices.Concat(o.unknown, o.layout.unchecked()) }
 
 // survey is the verdict on every node.
 type survey struct {
@@ -61,8 +63,11 @@ type survey struct {
 
 func (j *job) survey(strategy Strategy) survey {
 	s := survey{options: make([]*option, 0, len(j.cluster.nodes))}
-	for _, n := range j.cluster.nodes {
-		o := &option{node: n}
+	// Decisions keep the scores, and one block of them is far less for the garbage collector to walk.
+	each := 1 + len(j.cluster.policy.Scorers)
+	scores := make([]Score, each*len(j.cluster.nodes))
+	for i, n := range j.cluster.nodes {
+		o := &option{node: n, Candidate: Candidate{Scores: scores[i*each : i*each : (i+1)*each]}}
 		if why := j.admit(o); why != nil {
 			s.rejected = append(s.rejected, Reason{n.Name, why.Cause, why.Message})
 			continue
@@ -93,7 +98,7 @@ func (j *job) strangers(names map[string]bool) []string {
 func (j *job) decide(s survey, o *option) Decision {
 	d := Decision{
 		Key: j.Key, Node: o.Node, Disks: o.disks, SeedStorage: o.seed,
-		Unchecked: o.unchecked, Rejected: s.rejected, Candidates: make([]Candidate, len(s.options)),
+		Unchecked: o.unchecked(), Rejected: s.rejected, Candidates: make([]Candidate, len(s.options)),
 	}
 	for i, other := range s.options {
 		d.Candidates[i] = other.Candidate

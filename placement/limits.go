@@ -30,10 +30,15 @@ func (j *job) admit(o *option) *Reason {
 			return why
 		}
 	}
-	if j.cluster.policy.Strict && !j.Stay && len(o.unchecked) > 0 {
-		return because(CauseUnknown, "cannot check %s", strings.Join(o.unchecked, ", nor "))
+	if notes := o.unchecked(); !j.trusts(notes) {
+		return because(CauseUnknown, "cannot check %s", strings.Join(notes, ", nor "))
 	}
 	return nil
+}
+
+// trusts reports whether the policy lets these limits go unchecked.
+func (j *job) trusts(unchecked []string) bool {
+	return len(unchecked) == 0 || !j.cluster.policy.Strict || j.Stay
 }
 
 func (j *job) checkNode(o *option) *Reason {
@@ -58,7 +63,7 @@ func (j *job) checkBridges(o *option) *Reason {
 		switch {
 		case slices.Contains(o.node.Bridges, name):
 		case o.node.BridgesUnknown:
-			o.unchecked = append(o.unchecked, "bridge "+name+": the node's networks are not known in full")
+			o.unknown = append(o.unknown, "bridge "+name+": the node's networks are not known in full")
 		default:
 			return because(CauseBridge, "has no bridge or vnet %q", name)
 		}
@@ -85,7 +90,7 @@ func (j *job) checkPCI(o *option) *Reason {
 		i := slices.IndexFunc(n.PCIMappings, func(m PCIMapping) bool { return m.Name == name })
 		switch {
 		case i < 0 && n.PCIMappingsUnknown:
-			o.unchecked = append(o.unchecked, "PCI mapping "+name+": the node's mappings are not known in full")
+			o.unknown = append(o.unknown, "PCI mapping "+name+": the node's mappings are not known in full")
 		case i < 0:
 			return because(CausePCI, "has no device of PCI mapping %q", name)
 		case n.PCIMappings[i].Devices > 0:
@@ -140,7 +145,7 @@ func (j *job) checkFilters(o *option) *Reason {
 func (j *job) checkMemory(o *option) *Reason {
 	n, p := o.node, j.cluster.policy
 	if n.MemoryBytes <= 0 {
-		o.unchecked = append(o.unchecked, "memory: "+n.whyNoFigures())
+		o.unknown = append(o.unknown, "memory: "+n.whyNoFigures())
 		return nil
 	}
 	need := int64(j.MemoryMiB) * mib
@@ -160,7 +165,7 @@ func (j *job) checkCPUs(o *option) *Reason {
 	n, p := o.node, j.cluster.policy
 	switch {
 	case n.CPUs <= 0:
-		o.unchecked = append(o.unchecked, "CPUs: "+n.whyNoFigures())
+		o.unknown = append(o.unknown, "CPUs: "+n.whyNoFigures())
 	case j.CPUs > n.CPUs:
 		return because(CauseCPU, "needs %d vCPUs, and one VM can have at most the node's %d", j.CPUs, n.CPUs)
 	case p.CPUOvercommit > 0:

@@ -24,7 +24,7 @@ func (j *job) score(o *option, strategy Strategy) {
 			value = -load
 		}
 	}
-	o.Score, o.Scores = value, []Score{{string(strategy), value}}
+	o.Score, o.Scores = value, append(o.Scores, Score{string(strategy), value})
 	for _, scorer := range j.cluster.policy.Scorers {
 		s := scorer.Score(j.Request, o.node.NodeState)
 		if !finite(s.Value) {

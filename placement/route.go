@@ -1,6 +1,9 @@
 package placement
 
-import "iter"
+import (
+	"cmp"
+	"iter"
+)
 
 // route is one way to get a source's volumes to a node.
 type route struct {
@@ -181,8 +184,8 @@ func (l *layout) carry(v *volume, n *node) (*store, *Reason) {
 	case from.Shared:
 		return to, nil
 	case !from.sends(format, &to.Storage):
-		return nil, because(CauseReach, "%s of %s cannot migrate from %s (%s) on %s to %s (%s)",
-			v.Name, o, from.Name, from.Type, o.Node, to.Name, to.Type)
+		return nil, because(CauseReach, "%s of %s cannot migrate from %s (%s, %s) on %s to %s (%s)",
+			v.Name, o, from.Name, from.Type, cmp.Or(format, "raw"), o.Node, to.Name, to.Type)
 	}
 	l.claims = l.claims.add(to.pool, v.SizeBytes)
 	return to, nil

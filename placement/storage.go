@@ -136,6 +136,10 @@ func (cs claims) add(p *pool, bytes int64) claims {
 	return append(cs, claim{p, bytes})
 }
 
+func (cs claims) equal(other claims) bool {
+	return len(cs) == len(other) && !slices.ContainsFunc(cs, func(c claim) bool { return !slices.Contains(other, c) })
+}
+
 // short returns the first claim that its pool cannot meet.
 func (cs claims) short() (claim, bool) {
 	for _, c := range cs {
