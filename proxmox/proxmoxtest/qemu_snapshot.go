@@ -177,10 +177,10 @@ func (c *Cluster) deleteSnapshot(r *request) (any, error) {
 	}), nil
 }
 
-// keepAsUnused lists the VM's disks in a section that is about to go. Saving unlists those that are still attached.
+// keepAsUnused lists the VM's disks that were attached only in a section that is about to go.
 func (w *worker) keepAsUnused(v *vm, f *qmconf.File, section qmconf.Props) {
 	for _, drive := range f.Drives(section) {
-		if !drive.IsCDROM() && w.ownedVolume(v.id, drive.File()) != nil {
+		if !drive.IsCDROM() && w.ownedVolume(v.id, drive.File()) != nil && !f.Attaches(f.Props, drive.File(), "") {
 			f.AddUnused(drive.File())
 		}
 	}
