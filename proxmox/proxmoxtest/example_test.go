@@ -1,0 +1,57 @@
+package proxmoxtest_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"net/http"
+	"net/url"
+
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+// Any HTTP client can use the cluster. Like the real server, it puts an error's text in the status line.
+func Example() {
+	cluster, err := proxmoxtest.Start(proxmoxtest.Demo())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+
+	id, secret := cluster.Token()
+	req, _ := http.NewRequest(http.MethodGet, cluster.URL()+"/api2/json/nodes/pve2/qemu/100/config", nil)
+	req.Header.Set("Authorization", "PVEAPIToken="+id+"="+secret)
+	resp, err := cluster.HTTPClient().Do(req)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer resp.Body.Close()
+	fmt.Println(resp.Status)
+	// Output: 500 Configuration file 'nodes/pve2/qemu-server/100.conf' does not exist
+}
+
+// A reply is lost after the work was done: the case that makes a naive retry build a second VM.
+func ExampleCluster_AddFault() {
+	cfg := proxmoxtest.Demo()
+	cfg.Timing = proxmoxtest.Timing{} // tasks end at once
+	cluster, err := proxmoxtest.Start(cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	client, err := proxmox.NewClient(cluster.URL(), proxmox.WithToken(cluster.Token()), proxmox.WithHTTPClient(cluster.HTTPClient()))
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	cluster.AddFault(proxmoxtest.Fault{Method: "POST", Path: "/nodes/*/qemu/*/clone", Nth: 1, DropReply: true})
+	err = client.Do(context.Background(), "POST", "/nodes/pve1/qemu/9000/clone", url.Values{"newid": {"100"}}, nil)
+
+	_, made := cluster.VM(100)
+	fmt.Println("failed:", err != nil, "made:", made, "leaks:", len(cluster.Leaks()))
+	fmt.Println(cluster.Requests())
+	// Output:
+	// failed: true made: true leaks: 0
+	// [POST /nodes/pve1/qemu/9000/clone]
+}

@@ -1,0 +1,144 @@
+package proxmoxtest_test
+
+import (
+	"bytes"
+	"encoding/json"
+	"io"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+// rig is a cluster and a plain net/http client, which shares nothing with the SDK.
+type rig struct {
+	*proxmoxtest.Cluster
+	t      testing.TB
+	client *http.Client
+	base   string
+	header http.Header
+}
+
+// rigReply is what came back. Status is 0 when nothing did.
+type rigReply struct {
+	status int
+	reason string
+	data   any
+	err    error
+}
+
+func newRig(t testing.TB, cfg proxmoxtest.Config) rig {
+	c, err := proxmoxtest.Start(cfg)
+	require.NoError(t, err)
+	t.Cleanup(c.Close)
+	return rig{Cluster: c, t: t, client: c.HTTPClient(), base: c.URL()}.withToken(c.Token())
+}
+
+// inRig runs a test on the demo cluster under a fake clock.
+func inRig(t *testing.T, test func(*testing.T, rig), edits ...func(*proxmoxtest.Config)) {
+	synctest.Test(t, func(t *testing.T) {
+		cfg := proxmoxtest.Demo()
+		cfg.InMemory = true
+		for _, edit := range edits {
+			edit(&cfg)
+		}
+		test(t, newRig(t, cfg))
+	})
+}
+
+func (r rig) withHeader(header http.Header) rig { r.header = header; return r }
+func (r rig) via(node string) rig               { r.base = r.NodeURL(node); return r }
+
+func (r rig) withToken(id, secret string) rig {
+	return r.withHeader(http.Header{"Authorization": {"PVEAPIToken=" + id + "=" + secret}})
+}
+
+func (r rig) granted(grants ...proxmoxtest.Grant) rig {
+	id, secret, err := r.AddToken(grants...)
+	require.NoError(r.t, err)
+	return r.withToken(id, secret)
+}
+
+// call sends "METHOD /path" with name and value pairs.
+func (r rig) call(request string, pairs ...string) rigReply {
+	form := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		form.Add(pairs[i], pairs[i+1])
+	}
+	if strings.HasPrefix(request, "P") {
+		return r.send(request, "application/x-www-form-urlencoded", strings.NewReader(form.Encode()), int64(len(form.Encode())))
+	}
+	return r.send(request+"?"+form.Encode(), "", nil, 0)
+}
+
+func (r rig) send(request, contentType string, body io.Reader, length int64) rigReply {
+	method, path, _ := strings.Cut(request, " ")
+	req, err := http.NewRequestWithContext(r.t.Context(), method, r.base+"/api2/json"+path, body)
+	if err != nil {
+		return rigReply{err: err}
+	}
+	req.Header, req.ContentLength = r.header.Clone(), length
+	req.Header.Set("Content-Type", contentType)
+	resp, err := r.client.Do(req)
+	if err != nil {
+		return rigReply{err: err}
+	}
+	defer resp.Body.Close()
+	var envelope struct{ Data any }
+	text, err := io.ReadAll(resp.Body)
+	if resp.StatusCode == http.StatusOK && err == nil {
+		err = json.Unmarshal(text, &envelope)
+	}
+	return rigReply{status: resp.StatusCode, reason: resp.Status[4:], data: envelope.Data, err: err}
+}
+
+func (r rig) ok(request string, pairs ...string) rigReply {
+	r.t.Helper()
+	reply := r.call(request, pairs...)
+	require.NoError(r.t, reply.err, request)
+	require.Equal(r.t, "OK", reply.reason, request)
+	return reply
+}
+
+// upload sends an ISO as most clients do.
+func (r rig) upload(node, storage, name string, data []byte) rigReply {
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body)
+	_ = form.WriteField("content", "iso")
+	file, _ := form.CreateFormFile("filename", name)
+	_, _ = file.Write(data)
+	_ = form.Close()
+	return r.send("POST /nodes/"+node+"/storage/"+storage+"/upload", form.FormDataContentType(), &body, int64(body.Len()))
+}
+
+// exit waits for the cluster to fall idle, and returns the exit status of the task in the reply.
+func (r rig) exit(reply rigReply) string {
+	r.t.Helper()
+	upid, isTask := reply.data.(string)
+	require.True(r.t, isTask, "no task in %+v", reply)
+	require.NoError(r.t, r.Idle(r.t.Context()))
+	return r.ok("GET /nodes/" + strings.Split(upid, ":")[1] + "/tasks/" + upid + "/status").object()["exitstatus"].(string)
+}
+
+func (r rigReply) object() map[string]any { return r.data.(map[string]any) }
+
+// rows returns the rows of a list by one of their fields.
+func (r rigReply) rows(key string) map[any]map[string]any {
+	rows := map[any]map[string]any{}
+	for _, row := range r.data.([]any) {
+		rows[row.(map[string]any)[key]] = row.(map[string]any)
+	}
+	return rows
+}
+
+func (r rig) resource(id string) map[string]any { return r.ok("GET /cluster/resources").rows("id")[id] }
+
+func (r rig) cloneTo(vmid string, pairs ...string) rigReply {
+	return r.call("POST /nodes/pve1/qemu/9000/clone", append(pairs, "newid", vmid)...)
+}
