@@ -16,7 +16,7 @@ import (
 var ErrPendingDisk = errors.New("a disk change is pending")
 
 // StartDiskStep starts one step of a plan that was made from cfg, for callers that run their own loop: await the task,
-// read the config, plan again and start the new first step. The UPID is empty if the step is already over.
+// read the config, plan again and start the new first step. The UPID is [NoTask] if the step is already over.
 //
 // Growing a disk is one request. Other steps first read the pending changes ([ErrPendingDisk]) and, if they need the
 // VM stopped, its status ([ErrRunning]). An import that is larger than wanted is a [*disks.ShrinkError]. The write
@@ -192,7 +192,7 @@ func (w *diskWrite) start(ctx context.Context) (UPID, error) {
 	case disks.StepCreate, disks.StepImport, disks.StepDestroy: // work on a storage may outlast a request
 		return c.startTask(ctx, http.MethodPost, w.ref.path("config"), w.params)
 	}
-	return "", w.settle(ctx, c.write(ctx, http.MethodPut, w.ref.path("config"), w.params))
+	return NoTask, w.settle(ctx, c.write(ctx, http.MethodPut, w.ref.path("config"), w.params))
 }
 
 // settleTimeout bounds the clean-up, which goes on when the caller's context has ended.
