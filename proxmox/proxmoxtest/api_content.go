@@ -46,7 +46,7 @@ func (c *Cluster) listVolumes(r *request) (any, error) {
 	for _, v := range s.list(r.node.Name) {
 		switch {
 		case !s.holds(v.content), r.has("content") && r.text("content") != v.content,
-			r.has("vmid") && r.number("vmid") != v.vmid,
+			r.has("vmid") && r.number("vmid") != v.vmid && v.content != "import" && v.content != "snippets",
 			strings.HasPrefix(path.Base(v.name), "."), r.requireVolume(v) != nil:
 			continue
 		}

@@ -217,7 +217,9 @@ func (r *request) checkHandover() (h handover, err error) {
 		value = drive.File()
 	}
 	if h.drive, ok = r.c.schema().ParseDrive(h.toKey, value); !ok {
-		return h, failf("failed to parse source disk for target disk format - format error")
+		_, problem := r.c.schema().Check(h.toKey, value)
+		problem = strings.NewReplacer("invalid format - ", "", h.toKey+".", "").Replace(problem)
+		return h, failf("failed to parse source disk for target disk format - %s", problem)
 	}
 	h.volume = volume
 	return h, nil

@@ -14,7 +14,7 @@ import (
 
 // generated matches the values that a server makes up: the middle of a UPID, a UUID, a MAC, a digest or spool name.
 var generated = regexp.MustCompile(`[0-9A-F]{8}:[0-9A-F]{8}:[0-9A-F]{8}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|` +
-	`BC:24:11(?::[0-9A-F]{2}){3}|\b[0-9a-f]{32,64}\b`)
+	`(?i:BC:24:11(?::[0-9A-F]{2}){3})|\b[0-9a-f]{32,64}\b`)
 
 // unstable matches text that depends on the clock, on chance or on the build of the software.
 var unstable = regexp.MustCompile(`creation-qemu=[\d.]+,ctime=\d+|^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|duration [\d:]+|` +

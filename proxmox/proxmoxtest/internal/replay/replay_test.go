@@ -134,7 +134,12 @@ func (p *player) playTogether(group []exchange) {
 	var sent sync.WaitGroup
 	for i, e := range group {
 		request := p.compose(e)
-		sent.Go(func() { answers[i] = p.send(e.Node, request) })
+		sent.Go(func() {
+			if slices.Contains(lostTheRace[p.scenario], e.line) {
+				time.Sleep(time.Millisecond)
+			}
+			answers[i] = p.send(e.Node, request)
+		})
 		synctest.Wait()
 	}
 	sent.Wait()

@@ -62,6 +62,9 @@ var statisticsCycleBefore = map[string][]int{
 	"node-offline": {7},
 }
 
+// lostTheRace lists the lines that are sent a moment after their rivals, since the recorded order is that of the answers.
+var lostTheRace = map[string][]int{"clone-concurrent": {10, 16, 21}}
+
 // bringAbout arranges a recorded condition, and returns what ends it.
 func (p *player) bringAbout(condition string) (undo func()) {
 	c := p.cluster
@@ -100,7 +103,9 @@ type exception struct {
 	reason   string
 }
 
-var exceptions = []exception{}
+var exceptions = []exception{
+	{"clone-concurrent", []int{90}, "a statistics cycle fell while ten clones ran, and caught each at another step"},
+}
 
 func isException(scenario string, line int) bool {
 	return slices.ContainsFunc(exceptions, func(e exception) bool { return e.scenario == scenario && slices.Contains(e.lines, line) })
