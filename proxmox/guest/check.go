@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,7 +48,7 @@ type target struct {
 }
 
 func (t target) check(ctx context.Context, want Conditions) (Report, error) {
-	report := Report{VM: t.ref, Waiting: "the VM to run"}
+	report := Report{VM: t.ref, Waiting: waitingForStart}
 	if err := want.Validate(); err != nil {
 		return report, fmt.Errorf("%v: %w", t.ref, err)
 	}
@@ -58,7 +59,7 @@ func (t target) check(ctx context.Context, want Conditions) (Report, error) {
 	power := powerOf(status)
 	report.Running, report.Uptime = power != CauseStopped, status.Uptime
 	if halted(status) {
-		return report, &HaltedError{VM: t.ref, Diagnosis: t.diagnose(ctx, nil)}
+		return report, &HaltedError{VM: t.ref, Diagnosis: t.diagnose(ctx, nil, agentUnknown)}
 	}
 	if power != "" {
 		return report, nil
@@ -89,7 +90,10 @@ type probeError struct {
 func (e *probeError) Error() string { return fmt.Sprintf("%v: probe: %v", e.ref, e.err) }
 func (e *probeError) Unwrap() error { return e.err }
 
-const waitingForAgent = "the guest agent to answer"
+const (
+	waitingForStart = "the VM to run"
+	waitingForAgent = "the guest agent to answer"
+)
 
 // checkInside checks what needs the agent, and leaves report.Waiting empty if it all holds.
 func (t target) checkInside(ctx context.Context, want Conditions, report *Report) error {
@@ -115,13 +119,8 @@ func (t target) checkInside(ctx context.Context, want Conditions, report *Report
 	}
 	report.Addresses = addressesOf(cfg, interfaces)
 	waiting, err := t.checkBootstrap(ctx, want, report)
-	if errors.Is(err, proxmox.ErrAgentUnavailable) {
-		return nil // the guest is busy, or rebooting
-	}
-	if report.Waiting = waiting; waiting == "" && err == nil {
-		report.Waiting = want.Address.missing(report.Addresses)
-	}
-	return err
+	report.Waiting = cmp.Or(waiting, want.Address.missing(report.Addresses))
+	return unlessSilent(err) // the guest may be busy, or rebooting
 }
 
 // checkBootstrap checks cloud-init and the files, and returns what is still awaited. cloud-init is read first, so a

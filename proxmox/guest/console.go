@@ -19,8 +19,9 @@ type Console struct {
 	stop         context.CancelFunc
 	failed, done chan struct{}
 
-	mu     sync.Mutex
-	screen screen
+	mu sync.Mutex
+	// screen is a pointer so that printing a Console does not print what the guest wrote.
+	screen *screen
 	// trouble says why nobody is listening now.
 	trouble string
 }
@@ -35,7 +36,10 @@ const reattachPause = 2 * time.Second
 // It cannot fail. Without a serial port, the VM.Console privilege or a server that lets tokens in, it sees nothing, and
 // a diagnosis says why. While it listens, nobody else gets output from that port, and the VM has a "vncproxy" task.
 func Watch(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef) *Console {
-	c := &Console{target: target{client, ref, checkCommandTime}, failed: make(chan struct{}), done: make(chan struct{})}
+	c := &Console{
+		target: target{client, ref, checkCommandTime}, screen: &screen{},
+		failed: make(chan struct{}), done: make(chan struct{}),
+	}
 	ctx, c.stop = context.WithCancel(ctx)
 	stream, again := c.attach(ctx)
 	go c.listen(ctx, stream, again)
@@ -71,16 +75,22 @@ func (c *Console) attach(ctx context.Context) (io.ReadCloser, bool) {
 
 func (c *Console) listen(ctx context.Context, stream io.ReadCloser, again bool) {
 	defer close(c.done)
-	for pause := reattachPause; again; pause = min(2*pause, time.Minute) {
+	for pause := reattachPause; again; {
 		if stream != nil {
 			c.read(stream)
+			stream = nil
 		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 		}
+		if status, err := c.client.VMs.Status(ctx, c.ref); err == nil && status.State == proxmox.VMStopped {
+			pause = reattachPause
+			continue
+		}
 		stream, again = c.attach(ctx)
+		pause = min(2*pause, time.Minute)
 	}
 }
 

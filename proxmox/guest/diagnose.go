@@ -20,14 +20,26 @@ type DiagnoseOptions struct {
 // has shown, and inside the guest if its agent answers. It cannot fail: what it could not read is in
 // [Diagnosis.Unchecked].
 func Diagnose(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef, opts DiagnoseOptions) Diagnosis {
-	return target{client, ref, checkCommandTime}.diagnose(ctx, opts.Console)
+	return target{client, ref, checkCommandTime}.diagnose(ctx, opts.Console, agentUnknown)
 }
+
+// agentHistory is what a wait has learnt of the agent.
+type agentHistory int
+
+const (
+	agentUnknown agentHistory = iota
+	// agentNeverAnswered saves asking again, which takes 3 s that a deadline may not leave.
+	agentNeverAnswered
+	// agentHasAnswered rules out the guesses about a guest that did not boot or has no agent.
+	agentHasAnswered
+)
 
 // inquiry is a diagnosis in the making.
 type inquiry struct {
 	target
 	Diagnosis
-	cfg *proxmox.VMConfig
+	cfg   *proxmox.VMConfig
+	agent agentHistory
 }
 
 func (q *inquiry) see(cause Cause, format string, args ...any) {
@@ -64,8 +76,8 @@ func (t target) explain(ctx context.Context, cause Cause) Diagnosis {
 	return q.Diagnosis
 }
 
-func (t target) diagnose(ctx context.Context, console *Console) Diagnosis {
-	q := &inquiry{target: t}
+func (t target) diagnose(ctx context.Context, console *Console, agent agentHistory) Diagnosis {
+	q := &inquiry{target: t, agent: agent}
 	seen := console.sighting()
 	if q.Output = seen.text; seen.cause != "" {
 		q.see(seen.cause, "%s", seen.cause.failure())
@@ -82,7 +94,7 @@ func (t target) diagnose(ctx context.Context, console *Console) Diagnosis {
 	switch {
 	case seen.cause != "":
 		q.lookAtDisks(ctx, seen.cause != CauseEmergencyMode)
-	case powerOf(status) != "", q.lookInside(ctx, status.Uptime):
+	case powerOf(status) != "", q.lookInside(ctx, status.Uptime), agent == agentHasAnswered:
 		q.lookAtDisks(ctx, false)
 	default:
 		q.explainSilence(ctx, seen)
@@ -125,7 +137,10 @@ func (q *inquiry) lookInside(ctx context.Context, uptime time.Duration) bool {
 		q.see(CauseAgentDisabled, "the VM's config does not enable the guest agent (agent=1)")
 		return false
 	}
-	interfaces, err := q.client.Agent.Interfaces(ctx, q.ref)
+	interfaces, err := []proxmox.GuestInterface(nil), proxmox.ErrAgentUnavailable
+	if q.agent != agentNeverAnswered {
+		interfaces, err = q.client.Agent.Interfaces(ctx, q.ref)
+	}
 	switch {
 	case errors.Is(err, proxmox.ErrAgentUnavailable):
 		q.see(CauseAgentSilent, "the VM has run for %v, and its guest agent does not answer", uptime)

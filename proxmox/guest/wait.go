@@ -63,7 +63,8 @@ func Wait(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef, want C
 	if err := w.console.Failure(ctx); err != nil {
 		return w.last, err
 	}
-	return w.last, &TimeoutError{VM: ref, After: after, Waiting: w.last.Waiting, Diagnosis: w.diagnose(ctx, w.console), Err: limit}
+	diagnosis := w.diagnose(ctx, w.console, w.agent)
+	return w.last, &TimeoutError{VM: ref, After: after, Waiting: w.last.Waiting, Diagnosis: diagnosis, Err: limit}
 }
 
 // withLimit returns the context of the wait itself, and context.DeadlineExceeded if the parent's deadline sets its end.
@@ -93,6 +94,19 @@ type waiter struct {
 	opts    WaitOptions
 	console *Console
 	last    Report
+	agent   agentHistory
+}
+
+func (w *waiter) note(report Report) {
+	switch w.last = report; {
+	case report.Waiting == waitingForAgent:
+		w.agent = max(w.agent, agentNeverAnswered)
+	case report.Waiting != waitingForStart && w.want.needsAgent():
+		w.agent = agentHasAnswered
+	}
+	if w.opts.Progress != nil {
+		w.opts.Progress(report)
+	}
 }
 
 func (w *waiter) loop(ctx context.Context) error {
@@ -104,10 +118,7 @@ func (w *waiter) loop(ctx context.Context) error {
 		_, fromProbe := errors.AsType[*probeError](err)
 		switch {
 		case err == nil:
-			if w.last = report; w.opts.Progress != nil {
-				w.opts.Progress(report)
-			}
-			if report.Ready {
+			if w.note(report); report.Ready {
 				return nil
 			}
 		case ctx.Err() != nil && !definite(err):

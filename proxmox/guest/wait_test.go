@@ -113,7 +113,8 @@ func TestConsoleAttachesOnceTheVMIsStarted(t *testing.T) {
 	s.play(t, func(w world) {
 		console := guest.Watch(w.Context(), w.client, ref)
 		defer console.Close()
-		time.Sleep(10 * time.Second)
+		time.Sleep(10*time.Minute + time.Second)
+		assert.Equal(w, 1, w.count("POST", "termproxy"), "each attempt leaves a task in the log")
 		requests := len(w.cluster.Requests())
 		require.NoError(w, console.Failure(w.Context()))
 		assert.Len(w, w.cluster.Requests(), requests)
@@ -220,6 +221,27 @@ func TestDiagnosisIsMadeWithinTheContextsDeadline(t *testing.T) {
 		assert.NoError(w, ctx.Err())
 		assert.ErrorIs(w, err, context.DeadlineExceeded)
 		assert.True(w, as[*guest.TimeoutError](w, err).Diagnosis.Has(guest.CauseAgentMissing))
+	})
+}
+
+func TestShortDeadlineStillGetsADiagnosis(t *testing.T) {
+	outcome(proxmoxtest.GuestNoAgent).play(t, func(w world) {
+		ctx, cancel := context.WithTimeout(w.Context(), 10*time.Second)
+		defer cancel()
+		_, err := guest.Wait(ctx, w.client, ref, everything, guest.WaitOptions{})
+		assert.Equal(w, []guest.Cause{guest.CauseAgentSilent}, causes(as[*guest.TimeoutError](w, err).Diagnosis.Seen))
+	})
+}
+
+func TestAgentThatFellSilentIsNotCalledMissing(t *testing.T) {
+	outcome(proxmoxtest.GuestStillRunning).play(t, func(w world) {
+		time.AfterFunc(bootTime, func() {
+			w.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/agent/*", Message: "QEMU guest agent is not running"})
+		})
+		_, err := guest.Wait(w.Context(), w.client, ref, everything, guest.WaitOptions{Timeout: time.Minute})
+		d := as[*guest.TimeoutError](w, err).Diagnosis
+		assert.Equal(w, []guest.Cause{guest.CauseAgentSilent}, causes(d.Seen))
+		assert.Empty(w, d.Guessed)
 	})
 }
 

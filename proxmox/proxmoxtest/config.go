@@ -34,7 +34,7 @@ type Config struct {
 	// Guests script what happens inside started VMs. Without a script, a guest boots healthy.
 	Guests []GuestScript
 	// Hypervisor, if set, supplies what runs inside each started VM in place of a scripted guest, such as a real QEMU.
-	// It must return quickly, and must not call the cluster.
+	// Nil leaves a VM to its script. It must return quickly, and must not call the cluster.
 	Hypervisor func(Boot) Machine
 	// NoTokenConsole turns API tokens away from consoles, as qemu-server did before 8.4.7 and 9.1.7.
 	NoTokenConsole bool

@@ -75,11 +75,13 @@ func (c *Cluster) bootGuest(v *vm) {
 	g := &runningGuest{hasAgent: v.file.Option("agent").On("enabled"), serial: make(chan struct{}, 1)}
 	g.alive, g.halt = context.WithCancel(c.guests.alive)
 	v.guest = g
-	if c.guests.hypervisor == nil {
+	if c.guests.hypervisor != nil {
+		g.Machine = c.guests.hypervisor(Boot{VMID: v.id, Config: maps.Clone(v.config), Media: c.media(v)})
+	}
+	if g.Machine == nil {
 		g.Machine, g.pingTime = c.scriptedMachine(v), c.timing.Ping
 		return
 	}
-	g.Machine = c.guests.hypervisor(Boot{VMID: v.id, Config: maps.Clone(v.config), Media: c.media(v)})
 	g.pingTime = realPingTime
 	c.running.Go(func() {
 		<-g.alive.Done()
