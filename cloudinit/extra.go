@@ -14,11 +14,11 @@ import (
 
 // addExtra merges the caller's further keys into m, in sorted order.
 func (m *mapping) addExtra(p problems, extra map[string]any) {
+	typed, budget := len(*m), MaxUserDataBytes
 	for _, key := range slices.Sorted(maps.Keys(extra)) {
-		budget := MaxUserDataBytes
 		value, err := toNode(reflect.ValueOf(extra[key]), 1, &budget)
 		if err == nil {
-			err = m.merge(entry{key, value})
+			err = m.merge(entry{key, value}, typed)
 		}
 		if err != nil {
 			p.add(fmt.Sprintf("Extra[%q]", key), "%v", err)
@@ -26,9 +26,10 @@ func (m *mapping) addExtra(p problems, extra map[string]any) {
 	}
 }
 
-// merge lets Extra add to a map that a typed field began, such as apt, but never overwrite.
-func (m *mapping) merge(e entry) error {
-	i := m.index(e.key)
+// merge lets Extra add to a map that a typed field began, such as apt, but never overwrite. The first
+// entries of m are the typed ones.
+func (m *mapping) merge(e entry, typed int) error {
+	i := (*m)[:typed].index(e.key)
 	if i < 0 {
 		*m = append(*m, e)
 		return nil
@@ -38,8 +39,9 @@ func (m *mapping) merge(e entry) error {
 	if !haveMap || !addMap {
 		return fmt.Errorf("sets %q, which a typed field sets too; keep one of them", e.key)
 	}
+	typed = len(have)
 	for _, inner := range add {
-		if err := have.merge(inner); err != nil {
+		if err := have.merge(inner, typed); err != nil {
 			return err
 		}
 	}

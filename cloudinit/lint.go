@@ -70,16 +70,35 @@ type linter struct {
 	findings         []Finding
 	errors, warnings int
 	dropped          *Finding // the first reason why cloud-init would ignore a whole document
+	checked          map[use]bool
 	partNumber       int
 	branches         bool // the document is a template with statements, so not all of its lines are there at once
 }
 
 func (l *linter) report(count *int, severity Severity, line int, message, suggestion string) {
 	f := Finding{severity, l.partNumber, line, message, suggestion}
-	if *count < maxFindings && !slices.Contains(l.findings, f) { // an alias shows one value in several places
-		*count++
+	if *count++; *count <= maxFindings && !slices.Contains(l.findings, f) {
 		l.findings = append(l.findings, f)
 	}
+}
+
+// use is one way in which a value is read.
+type use struct {
+	value *yaml.Node
+	as    string
+}
+
+// repeated reports whether an alias has led to the same check before, so that the work follows the document's length.
+func (l *linter) repeated(value *yaml.Node, as string) bool {
+	if value.Anchor == "" {
+		return false
+	}
+	if l.checked == nil {
+		l.checked = map[use]bool{}
+	}
+	seen := l.checked[use{value, as}]
+	l.checked[use{value, as}] = true
+	return seen
 }
 
 func (l *linter) warn(line int, message, suggestion string) {

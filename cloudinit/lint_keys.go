@@ -88,7 +88,11 @@ func (l *linter) topLevelKeys(root *yaml.Node) {
 	}
 }
 
-func (l *linter) entryKeys(entry *yaml.Node, known []string) {
+func (l *linter) entryKeys(entry *yaml.Node, keys string) {
+	if entry.Kind != yaml.MappingNode {
+		return
+	}
+	known := strings.Fields(keys)
 	for key := range pairs(entry) {
 		if modern := strings.ReplaceAll(key.Value, "-", "_"); modern != key.Value && slices.Contains(known, modern) {
 			l.deprecated(key, useKey(modern))
@@ -104,7 +108,7 @@ func (l *linter) deprecated(key *yaml.Node, suggestion string) {
 
 // knownKey only warns, since a distribution may add keys of its own.
 func (l *linter) knownKey(key *yaml.Node, known []string) {
-	if l.warnings == maxFindings || key.Kind != yaml.ScalarNode || key.Value == "<<" || isTemplated(key) ||
+	if l.warnings >= maxFindings || key.Kind != yaml.ScalarNode || key.Value == "<<" || isTemplated(key) ||
 		slices.Contains(known, key.Value) {
 		return
 	}

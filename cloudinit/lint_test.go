@@ -84,6 +84,7 @@ func accepted(t testing.TB) []string {
 		header + "users:\n  - &u {name: a, shell: /bin/sh}\n  - {<<: *u, name: b}\n",
 		header + "write_files: [{path: /a, permissions: '0644', content: !!binary aGk=}]\n",
 		header + "password: abc # a note\nssh_pwauth: yes\nssh_keys: {rsa_private: \"" + strings.ReplaceAll(privateKey, "\n", `\n`) + "\"}\n",
+		header + "snap: {commands: {00: snap list}}\nfinal_message: \"it's'\t\n  a'\t\n  b\"\n",
 		"#!/bin/sh\n\tfoo: [\n",
 		fixture(t, "kubeadm.yaml"),
 		jinja + header + "hostname: {{ ds.meta_data.local_hostname }}\n{# a: [ #}\n",
@@ -186,6 +187,7 @@ func TestLintWarns(t *testing.T) {
 		{header + "kubernetes: {}\n", 2, `"kubernetes" is unknown, and cloud-init ignores it; remove it`},
 		{header + secret + ": a\n", 2, "the key is unknown"},
 		{header + "users: [{name: a, password: b}]\n", 2, `did you mean "plain_text_passwd"?`},
+		{header + "users: [&a {name: a, shel: b}, " + strings.Repeat("*a, ", 200) + "]", 2, `did you mean "shell"?`},
 		{header + "write_files: [{path: /a, mode: '0644'}]\n", 2, `did you mean "permissions"?`},
 		{jinja + header + "hostname: {{ a }}\nrepo_update: true\n", 4, "package_update"},
 		{header + "network: {version: 2}\n", 2, "cannot set the network"},
@@ -266,6 +268,17 @@ func TestLintKnowsEveryKeyOfCloudInit(t *testing.T) {
 	}
 	for key, d := range keys.Deprecated {
 		assert.Regexp(t, "deprecated.*"+d.Replacement, fmt.Sprint(cloudinit.Lint([]byte(header+key+": {}"))))
+	}
+}
+
+func BenchmarkLint(b *testing.B) {
+	for name, data := range map[string][]byte{"typical": render(b, fullConfig(b)), "alias bomb": []byte(aliasBomb())} {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				cloudinit.Lint(data)
+			}
+		})
 	}
 }
 

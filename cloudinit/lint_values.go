@@ -20,7 +20,9 @@ func (l *linter) cloudConfig(data []byte) *yaml.Node {
 	}
 	l.topLevelKeys(root)
 	for key, value := range pairs(root) {
-		l.setting(key.Value, value)
+		if !l.repeated(value, key.Value) {
+			l.setting(key.Value, value)
+		}
 	}
 	l.defaultUser(root)
 	return root
@@ -92,8 +94,10 @@ func (l *linter) surprises(n *yaml.Node) {
 	if t := typeOf(n); t == typeOctal || t == typeBase60 {
 		l.wantText("the value", n, l.warn)
 	}
-	for _, child := range n.Content {
-		l.surprises(child)
+	for i, child := range n.Content {
+		if n.Kind != yaml.MappingNode || i%2 == 1 { // keys such as 00 and 01 are meant as an order
+			l.surprises(child)
+		}
 	}
 }
 
@@ -120,6 +124,9 @@ func (l *linter) notPrivate(value *yaml.Node) bool {
 }
 
 func (l *linter) publicKeys(value *yaml.Node) {
+	if l.repeated(value, "as keys") {
+		return
+	}
 	for _, key := range append(items(value), value) {
 		if typeOf(key) != typeText || isTemplated(key) || !l.notPrivate(key) {
 			continue
@@ -132,7 +139,10 @@ func (l *linter) publicKeys(value *yaml.Node) {
 }
 
 func (l *linter) user(user *yaml.Node) {
-	l.entryKeys(user, strings.Fields(userKeys))
+	if l.repeated(user, "as a user") {
+		return
+	}
+	l.entryKeys(user, userKeys)
 	for key, value := range pairs(user) {
 		switch strings.ReplaceAll(key.Value, "-", "_") {
 		case "name":
@@ -163,7 +173,10 @@ func (l *linter) defaultUser(root *yaml.Node) {
 }
 
 func (l *linter) file(file *yaml.Node) {
-	l.entryKeys(file, strings.Fields(fileKeys))
+	if l.repeated(file, "as a file") {
+		return
+	}
+	l.entryKeys(file, fileKeys)
 	l.wantText("the content", lookup(file, "content"), l.fail)
 	switch mode := lookup(file, "permissions"); typeOf(mode) {
 	case typeOctal:

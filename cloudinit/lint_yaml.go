@@ -164,9 +164,10 @@ func mayHoldTab(n *yaml.Node, line int, before string) bool {
 		return false
 	case n.Style&(yaml.LiteralStyle|yaml.FoldedStyle) != 0:
 		return line > n.Line
-	case n.Style&(yaml.SingleQuotedStyle|yaml.DoubleQuotedStyle) != 0:
-		closed := strings.HasSuffix(before, `"`) || strings.HasSuffix(before, "'")
-		return !closed || strings.Contains(n.Value, "\t")
+	case n.Style&yaml.SingleQuotedStyle != 0:
+		return line > n.Line || !strings.HasSuffix(before, "'") || strings.Contains(n.Value, "\t")
+	case n.Style&yaml.DoubleQuotedStyle != 0:
+		return line > n.Line || !strings.HasSuffix(before, `"`) || strings.Contains(n.Value, "\t")
 	}
 	return false
 }

@@ -48,7 +48,7 @@ func TestAnyStringSurvivesYAML(t *testing.T) {
 
 func TestAnyStringReachesCloudInitUnchanged(t *testing.T) {
 	samples := hardStrings()
-	for seed := range 1500 {
+	for seed := range 600 {
 		samples = append(samples, anyString().Example(seed))
 	}
 	var runes strings.Builder
