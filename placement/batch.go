@@ -14,6 +14,8 @@ type batch struct {
 	cluster *cluster
 	jobs    []*job
 	placed  []*reservation // For the first jobs, and charged to the cluster.
+	// cramped says that the search met a node without the space, which other storages for earlier jobs might leave.
+	cramped bool
 }
 
 // placeBatch returns a reservation for each job, in no particular order, and leaves the cluster as it was. The jobs'
@@ -37,7 +39,7 @@ func placeBatch(c *cluster, jobs []*job) ([]*reservation, error) {
 	}
 	// Spreading leaves gaps that are each too small, so packing often succeeds where it fails.
 	retries := searchEffort / len(c.nodes)
-	if b.pass(other) == nil || b.search(new(retries), false) || b.search(new(retries), true) {
+	if b.pass(other) == nil || b.search(new(retries), false) || b.cramped && b.search(new(retries), true) {
 		return slices.Clone(b.placed), nil
 	}
 	return nil, refusal
@@ -65,6 +67,7 @@ func (b *batch) search(retries *int, storagesToo bool) bool {
 	}
 	j := b.jobs[depth]
 	s := j.survey(b.cluster.policy.Strategy)
+	b.cramped = b.cramped || slices.ContainsFunc(s.rejected, func(r Reason) bool { return r.Cause == CauseSpace })
 	for _, best := range s.options {
 		options := []*option{best}
 		if storagesToo {

@@ -67,3 +67,21 @@ func BenchmarkUpdate64NodesWith10000Guests(b *testing.B) {
 		require.NoError(b, l.Update(s))
 	}
 }
+
+// One VM too many makes the search spend all its effort.
+func BenchmarkRefusedBatch(b *testing.B) {
+	for _, limit := range []string{"memory", "space"} {
+		b.Run(limit, func(b *testing.B) {
+			l, requests := newLedger(b, cluster(4), placement.Policy{}), vms(17, 16)
+			if limit == "space" {
+				for i := range requests {
+					requests[i].MemoryMiB, requests[i].Disks[0].SizeBytes = 1024, 240*gib
+				}
+			}
+			for b.Loop() {
+				_, err := l.ReserveAll(requests)
+				require.ErrorIs(b, err, placement.ErrNoFit)
+			}
+		})
+	}
+}

@@ -16,15 +16,26 @@ type cluster struct {
 	pools  map[poolID]*pool
 	guests map[int]*Guest
 	byKey  map[string]*Guest
-	// members counts each group in each node, in each zone, and in all.
-	members map[membership]int
+	groups map[string]*members
 	// hidden counts the reservations that stand in for a guest.
 	hidden map[*Guest]int
 	// smallest is the size that ranking assumes of a node whose own is unknown.
 	smallest Node
 }
 
-type membership struct{ group, node, zone string }
+// members counts a group.
+type members struct {
+	all            int
+	byNode, byZone map[string]int
+}
+
+// members returns the count of a group, which is nil for no group.
+func (c *cluster) members(group string) *members {
+	if group != "" && c.groups[group] == nil {
+		c.groups[group] = &members{byNode: map[string]int{}, byZone: map[string]int{}}
+	}
+	return c.groups[group]
+}
 
 type node struct {
 	NodeState
@@ -45,7 +56,7 @@ func newCluster(s Snapshot, policy *Policy) (*cluster, error) {
 	c := &cluster{
 		policy: policy, byName: map[string]*node{}, pools: map[poolID]*pool{},
 		guests: make(map[int]*Guest, len(s.Guests)), byKey: map[string]*Guest{},
-		members: map[membership]int{}, hidden: map[*Guest]int{},
+		groups: map[string]*members{}, hidden: map[*Guest]int{},
 	}
 	var p problems
 	for _, n := range s.Nodes {
@@ -125,12 +136,10 @@ func (c *cluster) countGuest(g *Guest, sign int) {
 
 // count adds a usage to the sums, or takes it out again.
 func (c *cluster) count(u usage, sign int) {
-	if u.group != "" {
-		c.members[membership{group: u.group}] += sign
-		c.members[membership{group: u.group, node: u.node}] += sign
-		if zone := c.policy.Zones[fold(u.node)]; zone != "" {
-			c.members[membership{group: u.group, zone: zone}] += sign
-		}
+	if m := c.members(u.group); m != nil {
+		m.all += sign
+		m.byNode[u.node] += sign
+		m.byZone[c.policy.Zones[fold(u.node)]] += sign
 	}
 	n := c.byName[u.node]
 	if n == nil || u.idle {

@@ -140,8 +140,10 @@ func (d Decision) copy() Decision {
 	}
 	d.Disks, d.Unchecked, d.Rejected = slices.Clone(d.Disks), slices.Clone(d.Unchecked), slices.Clone(d.Rejected)
 	d.Candidates = slices.Clone(d.Candidates)
-	for i := range d.Candidates {
-		d.Candidates[i].Scores = slices.Clone(d.Candidates[i].Scores)
+	scores := make([]Score, 0, len(d.Candidates)*len(d.Candidates[0].Scores))
+	for i, c := range d.Candidates {
+		scores = append(scores, c.Scores...)
+		d.Candidates[i].Scores = slices.Clip(scores[len(scores)-len(c.Scores):])
 	}
 	return d
 }

@@ -12,6 +12,7 @@ type job struct {
 	Request
 	cluster           *cluster
 	group             string
+	members           *members
 	allowed, excluded map[string]bool
 	origins           origins
 	own               *Guest // The VM itself, if the snapshot has it.
@@ -25,7 +26,7 @@ func newJob(c *cluster, r Request) *job {
 	})
 	r.Bridges, r.PCIMappings = slices.Compact(tidy(r.Bridges)), tidy(r.PCIMappings)
 	j := &job{Request: r, cluster: c, group: fold(r.Group), allowed: foldSet(r.Nodes), excluded: foldSet(r.ExcludeNodes)}
-	j.origins = newOrigins(j)
+	j.members, j.origins = c.members(j.group), newOrigins(j)
 	j.own = c.byKey[r.Key]
 	if r.Existing != nil {
 		j.home = r.Existing.Node

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// maxLayouts bounds the layouts that a batch tries for one VM on one node.
-const maxLayouts = 16
+// maxLayouts bounds the layouts that a batch looks at for one VM on one node.
+const maxLayouts = 32
 
 // layout is where everything of a VM is stored, and the space that this takes.
 type layout struct {
@@ -49,14 +49,15 @@ func (j *job) findLayout(o *option) *Reason {
 
 // otherLayouts returns the option with other layouts, each of which takes its space from different storages.
 func (j *job) otherLayouts(o *option) []*option {
-	all := []*option{o}
+	all, looked := []*option{o}, 0
 	j.layouts(o.node, func(l layout) bool {
 		if j.trusts(l.unchecked()) && !slices.ContainsFunc(all, func(seen *option) bool { return seen.claims.equal(l.claims) }) {
 			other := *o
 			other.layout = l
 			all = append(all, &other)
 		}
-		return len(all) < maxLayouts
+		looked++
+		return looked < maxLayouts
 	})
 	return all[1:]
 }

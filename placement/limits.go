@@ -104,12 +104,12 @@ func (j *job) checkPCI(o *option) *Reason {
 
 // peers counts the group's members on the node, and in the node or zone that the rule is about.
 func (j *job) peers(n *node) (onNode, inScope int) {
-	if j.group == "" {
+	if j.members == nil {
 		return 0, 0
 	}
-	onNode = j.cluster.members[membership{group: j.group, node: n.Name}]
+	onNode = j.members.byNode[n.Name]
 	if j.ByZone && n.Zone != "" {
-		return onNode, j.cluster.members[membership{group: j.group, zone: n.Zone}]
+		return onNode, j.members.byZone[n.Zone]
 	}
 	return onNode, onNode
 }
@@ -123,7 +123,7 @@ func (j *job) checkGroup(o *option) *Reason {
 		where = "in zone " + o.node.Zone
 	}
 	_, peers := j.peers(o.node)
-	all := j.cluster.members[membership{group: j.group}]
+	all := j.members.all
 	switch {
 	case j.Affinity == HardAntiAffinity && peers > 0:
 		return because(CauseAffinity, "group %s must stay apart, and has %d %s already", j.group, peers, where)

@@ -71,10 +71,7 @@ func (o oracle) apply(r placement.Request, d placement.Decision) (oracle, error)
 		return o, err
 	}
 	o.taken = maps.Clone(o.taken)
-	o.guests = append(slices.Clip(o.guests), placement.Guest{
-		Node: d.Node, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, Running: true, Group: r.Group, PCIMappings: r.PCIMappings,
-	})
-	return o, o.build(r, d)
+	return o.seat(r, d.Node), o.build(r, d)
 }
 
 func (o oracle) admits(r placement.Request, n placement.Node) error {
@@ -278,17 +275,40 @@ func (o oracle) withVolumes(r placement.Request, t placement.Source, d placement
 	return d
 }
 
-// fits is brute force over a whole batch.
-func (o oracle) fits(requests []placement.Request) bool {
-	if len(requests) == 0 {
+// fits is brute force over a whole batch. If its steps run out it says yes, which counts against the package.
+func (o oracle) fits(requests []placement.Request, steps *int) bool {
+	if *steps--; len(requests) == 0 || *steps < 0 {
 		return true
 	}
+	ways := make([]map[string][]oracle, len(requests))
+	for i, r := range requests {
+		ways[i] = map[string][]oracle{}
+		for _, n := range o.nodes {
+			ways[i][n.Name] = o.outcomes(r, n)
+		}
+	}
+	if !o.seats(requests, ways) {
+		return false
+	}
 	for _, n := range o.nodes {
-		for _, next := range o.outcomes(requests[0], n) {
-			if next.fits(requests[1:]) {
-				return true
-			}
+		if slices.ContainsFunc(ways[0][n.Name], func(next oracle) bool { return next.fits(requests[1:], steps) }) {
+			return true
 		}
 	}
 	return false
+}
+
+// seats is a cheap necessary condition: the batch fits if its disks do not compete for space.
+func (o oracle) seats(requests []placement.Request, ways []map[string][]oracle) bool {
+	return len(requests) == 0 || slices.ContainsFunc(o.nodes, func(n placement.Node) bool {
+		return len(ways[0][n.Name]) > 0 && o.admits(requests[0], n) == nil &&
+			o.seat(requests[0], n.Name).seats(requests[1:], ways[1:])
+	})
+}
+
+func (o oracle) seat(r placement.Request, node string) oracle {
+	o.guests = append(slices.Clip(o.guests), placement.Guest{
+		Node: node, CPUs: r.CPUs, MemoryMiB: r.MemoryMiB, Running: true, Group: r.Group, PCIMappings: r.PCIMappings,
+	})
+	return o
 }

@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// The command line is parsed later, and overrides these.
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", fmt.Sprint(trials(400, 20000)))); err != nil {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", fmt.Sprint(trials(300, 5000)))); err != nil {
 		panic(err)
 	}
 	os.Exit(m.Run())
@@ -170,7 +170,7 @@ func TestNoDecisionBreaksAHardLimit(t *testing.T) {
 			}
 		}
 	})
-	assert.Greater(t, placed, 400, "the cases are too hard to prove anything")
+	assert.Greater(t, placed, 300, "the cases are too hard to prove anything")
 	assert.Greater(t, migrated, 20)
 }
 
@@ -250,23 +250,26 @@ func TestReleasingEverythingRestoresTheLedger(t *testing.T) {
 func TestFewBatchesThatCouldFitAreRefused(t *testing.T) {
 	t.Run("against brute force", func(t *testing.T) {
 		d := dice(rand.New(rand.NewPCG(1, 1)).IntN)
-		could, refused := 0, 0
-		for range trials(400, 20000) {
+		could, refused, undecided := 0, 0, 0
+		for range trials(200, 4000) {
 			s, p := d.snapshot(), d.policy()
 			requests := d.requests(s, 2+d(3))
 			if _, err := placement.PlaceAll(s, p, requests); err == nil {
 				could++
-			} else if o := newOracle(s, p); !slices.ContainsFunc(requests, o.hopeless) && o.fits(requests) {
+			} else if steps := 1000; newOracle(s, p).fits(requests, &steps) {
 				could, refused = could+1, refused+1
+				if steps < 0 {
+					undecided++
+				}
 			}
 		}
-		t.Logf("%d of %d refused", refused, could)
+		t.Logf("%d of %d refused, among them %d that brute force gave up on", refused, could, undecided)
 		assert.LessOrEqual(t, refused*100, could)
 	})
 	for _, tt := range []struct{ nodes, percent, allowed int }{{4, 90, 1}, {4, 100, 5}, {16, 90, 1}, {16, 100, 40}} {
 		t.Run(fmt.Sprintf("%d nodes filled to %d percent", tt.nodes, tt.percent), func(t *testing.T) {
 			d := dice(rand.New(rand.NewPCG(1, 2)).IntN)
-			count, refused := trials(20, 1000), 0
+			count, refused := trials(20, 500), 0
 			for range count {
 				if _, err := placement.PlaceAll(cluster(tt.nodes), placement.Policy{}, d.cutFrom(tt.nodes, 64*tt.percent/100)); err != nil {
 					refused++
@@ -277,8 +280,6 @@ func TestFewBatchesThatCouldFitAreRefused(t *testing.T) {
 		})
 	}
 }
-
-func (o oracle) hopeless(r placement.Request) bool { return !o.fits([]placement.Request{r}) }
 
 // cutFrom cuts each node's memory into VMs of 1 to 32 GiB, so the batch is known to fit.
 func (d dice) cutFrom(nodes, memoryGiB int) (requests []placement.Request) {

@@ -47,14 +47,18 @@ func (j *job) load(n *node) float64 {
 
 // compare puts the better option first.
 func (j *job) compare(a, b *option) int {
-	apart := cmp.Or(cmp.Compare(a.Peers, b.Peers), cmp.Compare(a.nodePeers, b.nodePeers))
-	if j.Affinity.together() {
-		apart = -apart
+	switch {
+	case j.home != "" && (a.Node == j.home) != (b.Node == j.home):
+		return trueFirst(a.Node == j.home, b.Node == j.home)
+	case a.Peers != b.Peers || a.nodePeers != b.nodePeers:
+		if j.Affinity.together() {
+			a, b = b, a
+		}
+		return cmp.Or(a.Peers-b.Peers, a.nodePeers-b.nodePeers)
+	case a.Score != b.Score:
+		return cmp.Compare(b.Score, a.Score)
 	}
 	return cmp.Or(
-		trueFirst(a.Node == j.home, b.Node == j.home),
-		apart,
-		cmp.Compare(b.Score, a.Score),
 		trueFirst(!a.route.moves, !b.route.moves),
 		trueFirst(!a.route.migrate, !b.route.migrate),
 		cmp.Compare(a.Node, b.Node),

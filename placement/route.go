@@ -119,7 +119,8 @@ func (j *job) leave(r route, n *node) *Reason {
 	case o.tie != "":
 		return because(CauseReach, "%s is tied to %s: %s", o, o.Node, o.tie)
 	case r.migrate && j.NoMigration:
-		return because(CauseReach, "%s is on %s, and only a migration, which is ruled out, could bring its disks here", o, o.Node)
+		return because(CauseReach, "%s is on %s, and only a migration, which is ruled out, could bring its disks here",
+			o, o.Node)
 	}
 	for _, name := range o.ISOStorages {
 		if _, why := n.usable(name, ContentISO); why != nil {
@@ -178,7 +179,8 @@ func (l *layout) carry(v *volume, n *node) (*store, *Reason) {
 	to, why := n.usable(r.arrives(v), ContentImages)
 	switch {
 	case !from.Shared && (r.linked() && !v.Copied || o.existing && v.Linked):
-		return nil, because(CauseReach, "%s is on %s of %s, and a linked clone cannot leave a local storage", o, from.Name, o.Node)
+		return nil, because(CauseReach, "%s is on %s of %s, and a linked clone cannot leave a local storage",
+			o, from.Name, o.Node)
 	case why != nil:
 		return nil, because(CauseReach, "%s of %s is out of reach: %s", v.Name, o, why.Message)
 	case from.Shared:
