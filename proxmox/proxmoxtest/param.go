@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
+
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest/internal/qmconf"
 )
 
 // params declares a route's parameters by name. A name that ends in "[n]" stands for numbered keys.
@@ -138,46 +138,12 @@ func (p param) checkAll(list []string) string {
 	return ""
 }
 
-var (
-	integerText = regexp.MustCompile(`^[+-]?\d+$`)
-	numberText  = regexp.MustCompile(`^[+-]?(\d+\.\d+|\d+\.|\.\d+|\d+)([eE][+-]?\d+)?$`)
-)
-
-// check returns the server's complaint about a value, or nothing. It also serves the parts of a property string.
+// check returns the server's complaint about a value, or nothing.
 func (p param) check(value string) string {
-	if p.kind == "integer" && !integerText.MatchString(value) || p.kind == "number" && !numberText.MatchString(value) ||
-		p.kind == "boolean" && value != "0" && value != "1" {
-		return fmt.Sprintf("type check ('%s') failed - got '%s'", p.kind, value)
-	}
-	if p.enum != nil && !slices.Contains(p.enum, value) {
-		return fmt.Sprintf("value '%s' does not have a value in the enumeration '%s'", value, strings.Join(p.enum, ", "))
-	}
-	if p.formatCheck != nil {
-		if err := p.formatCheck(value); err != nil {
-			return "invalid format - " + err.Error() + "\n"
-		}
-	}
-	if p.regex != nil && !p.regex.MatchString(value) {
-		return "value does not match the regex pattern"
-	}
-	if p.maxLength > 0 && utf8.RuneCountInString(value) > p.maxLength {
-		return fmt.Sprintf("value may only be %d characters long", p.maxLength)
-	}
-	return p.checkRange(value)
-}
-
-func (p param) checkRange(value string) string {
-	if p.minimum == nil && p.maximum == nil {
-		return ""
-	}
-	n, _ := strconv.ParseFloat(value, 64)
-	if p.maximum != nil && n > *p.maximum {
-		return "value must have a maximum value of " + strconv.FormatFloat(*p.maximum, 'f', -1, 64)
-	}
-	if p.minimum != nil && n < *p.minimum {
-		return "value must have a minimum value of " + strconv.FormatFloat(*p.minimum, 'f', -1, 64)
-	}
-	return ""
+	return qmconf.Limits{
+		Kind: qmconf.Kind(p.kind), Min: p.minimum, Max: p.maximum, MaxLen: p.maxLength,
+		Pattern: p.regex, Enum: p.enum, Format: p.formatCheck,
+	}.Check(value)
 }
 
 var (
@@ -208,6 +174,4 @@ func checkStorageID(value string) error {
 }
 
 // splitList splits a list parameter at commas, semicolons and blanks.
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return strings.ContainsRune(",; \t\r\n\x00", r) })
-}
+func splitList(list string) []string { return qmconf.Split(list) }

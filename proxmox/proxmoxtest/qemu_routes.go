@@ -1,7 +1,6 @@
 package proxmoxtest
 
 import (
-	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -101,8 +100,7 @@ func withConfigKeys(own params) params {
 	tags := all["tags"]
 	tags.commaList = true
 	all["tags"] = tags
-	maps.Copy(all, own)
-	return all
+	return withParams(all, own)
 }
 
 // configValues returns the config keys among the request's parameters.

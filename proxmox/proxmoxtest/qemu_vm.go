@@ -103,11 +103,7 @@ func (c *Cluster) save(v *vm, f *qmconf.File) error {
 
 // setKey saves one changed key. An empty value removes it.
 func (c *Cluster) setKey(v *vm, key, value string) error {
-	f := v.file.Clone()
-	if f.Props[key] = value; value == "" {
-		delete(f.Props, key)
-	}
-	return c.save(v, f)
+	return c.save(v, v.file.With(key, value))
 }
 
 func configPath(node string, vmid int) string {
@@ -208,11 +204,7 @@ func (c *Cluster) SetVMConfig(vmid int, key, value string) error {
 	if v == nil {
 		return fmt.Errorf("proxmoxtest: VM %d does not exist", vmid)
 	}
-	f := v.file.Clone()
-	if f.Props[key] = value; value == "" {
-		delete(f.Props, key)
-	}
-	v.setFile(f)
+	v.setFile(v.file.With(key, value))
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package qmconf
 
 import (
-	"errors"
 	"net/netip"
 	"slices"
 	"strings"
@@ -87,9 +86,9 @@ func cpuRule() rule {
 		props, _ := r.grammar.parse(path, value)
 		switch name := props["cputype"]; {
 		case name == "":
-			return errors.New("CPU is missing cputype" + "\n")
+			return die("CPU is missing cputype")
 		case !model.MatchString(name):
-			return errors.New("Built-in cputype '" + name + "' is not defined (missing 'custom-' prefix?)\n")
+			return die("Built-in cputype '" + name + "' is not defined (missing 'custom-' prefix?)")
 		}
 		return nil
 	}

@@ -42,6 +42,15 @@ func (f *File) Clone() *File {
 	return clone
 }
 
+// With returns a copy in which one current value is changed or, if empty, removed.
+func (f *File) With(key, value string) *File {
+	clone := f.Clone()
+	if clone.Props[key] = value; value == "" {
+		delete(clone.Props, key)
+	}
+	return clone
+}
+
 // Digest returns a SHA-1 that covers every section.
 func (f *File) Digest() string {
 	// fmt prints maps in key order.

@@ -43,7 +43,7 @@ func (g grammar) parse(path, text string) (Props, error) {
 			continue
 		}
 		if err := g.add(props, part); err != nil {
-			return nil, fmt.Errorf("%w\n", err) //nolint:staticcheck,revive // the server ends its messages so
+			return nil, die(err.Error())
 		}
 	}
 	if problems := g.problems(path, props); problems != "" {

@@ -1,6 +1,7 @@
 package qmconf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -58,7 +59,7 @@ func verified(ok func(string) bool, message string) rule {
 		if ok(value) {
 			return nil
 		}
-		return errors.New(strings.Replace(message, "%s", value, 1) + "\n")
+		return die(strings.Replace(message, "%s", value, 1))
 	}}
 }
 
@@ -79,6 +80,38 @@ func (r rule) upTo(length int) rule {
 	r.maxLen = length
 	return r
 }
+
+// Limits are the checks of a plain API parameter, which follows the same rules as a config key.
+type Limits struct {
+	Kind Kind
+	// Min and Max bound a number; nil is no bound.
+	Min, Max *float64
+	MaxLen   int
+	Pattern  *regexp.Regexp
+	Enum     []string
+	// Format's error is the server's text without its final newline.
+	Format func(string) error
+}
+
+// Check returns what is wrong with value, or "".
+func (l Limits) Check(value string) string {
+	r := rule{
+		kind: l.Kind, min: *cmp.Or(l.Min, new(-unbounded)), max: *cmp.Or(l.Max, new(unbounded)),
+		maxLen: l.MaxLen, pattern: l.Pattern, enum: l.Enum,
+	}
+	if l.Format != nil {
+		r.format = func(_, value string) error {
+			if err := l.Format(value); err != nil {
+				return die(err.Error())
+			}
+			return nil
+		}
+	}
+	return r.check("", value)
+}
+
+// die ends a message with a newline, as the server does.
+func die(message string) error { return errors.New(message + "\n") }
 
 // check returns what is wrong with value, or "".
 func (r rule) check(path, value string) string {

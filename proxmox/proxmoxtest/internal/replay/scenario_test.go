@@ -52,7 +52,7 @@ func recordedCluster(scenario string, version proxmoxtest.Version) proxmoxtest.C
 func recordedTiming(sshDelay time.Duration) proxmoxtest.Timing {
 	return proxmoxtest.Timing{
 		Task: 200 * time.Millisecond, Relay: 1600*time.Millisecond + 2*sshDelay, Refusal: 3 * time.Second,
-		Statistics: 24 * time.Hour,
+		Statistics: 24 * time.Hour, Ping: 3 * time.Second,
 	}
 }
 
