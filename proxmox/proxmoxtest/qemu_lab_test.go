@@ -49,10 +49,10 @@ func runningVM(config vmKeys) proxmoxtest.VM {
 	return proxmoxtest.VM{VMID: 100, Node: "pve1", Config: config, Running: true}
 }
 
-func inVMLab(t *testing.T, cfg proxmoxtest.Config, test func(*testing.T, vmLab)) {
+func inVMLab(t *testing.T, cfg proxmoxtest.Config, test func(*testing.T, vmLab), invalid ...simtest.Exemption) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		c := simtest.Start(t, cfg)
+		c := simtest.Start(t, cfg, invalid...)
 		id, secret := c.Token()
 		test(t, vmLab{c, t, id + "=" + secret})
 	})

@@ -62,12 +62,14 @@ type stopOrder struct {
 	graceful, force bool
 	timeout         time.Duration
 	skipLock        bool
+	// restart starts the VM again, if this order is what stopped it.
+	restart bool
 }
 
 const shutdownTimeout = time.Minute
 
 func (r *request) stopOrder(graceful bool) stopOrder {
-	order := stopOrder{graceful, r.flag("forceStop"), shutdownTimeout, r.flag("skiplock")}
+	order := stopOrder{graceful: graceful, force: r.flag("forceStop"), timeout: shutdownTimeout, skipLock: r.flag("skiplock")}
 	if r.has("timeout") {
 		order.timeout = time.Duration(min(r.number("timeout"), 1<<30)) * time.Second
 	}
@@ -128,6 +130,9 @@ func (w *worker) stopVM(vmid int, order stopOrder) error {
 		}
 		w.c.powerOff(v)
 		_ = w.applyPending(v, v.file.Clone()) // what fails is logged and stays pending
+		if order.restart {
+			w.startLater(v, rootUser)
+		}
 		return nil
 	})
 }
@@ -165,11 +170,9 @@ func (c *Cluster) requestReboot(r *request) (any, error) {
 		return nil, failf("VM is paused - cannot shutdown")
 	}
 	return r.forkForVM("qmreboot", func(w *worker) error {
-		if err := w.stopVM(v.id, r.stopOrder(true)); err != nil {
-			return err
-		}
-		w.startLater(v, rootUser)
-		return nil
+		order := r.stopOrder(true)
+		order.restart = true
+		return w.stopVM(v.id, order)
 	}), nil
 }
 

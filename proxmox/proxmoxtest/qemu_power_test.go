@@ -43,6 +43,16 @@ func TestARebootAppliesPendingChangesAndAResetDoesNot(t *testing.T) {
 	})
 }
 
+func TestARebootBehindAStopDoesNotStartTheVM(t *testing.T) {
+	inVMLab(t, vmLabConfig(runningVM(nil)), func(t *testing.T, l vmLab) {
+		l.begin("POST 100/status/stop")
+		time.Sleep(time.Second)
+		l.must("POST 100/status/reboot")
+		require.NoError(t, l.Idle(t.Context()))
+		assert.False(t, l.vm(100).Running)
+	})
+}
+
 func TestAPausedVMStillCountsAsRunning(t *testing.T) {
 	inVMLab(t, vmLabConfig(runningVM(nil)), func(t *testing.T, l vmLab) {
 		l.must("POST 100/status/suspend")

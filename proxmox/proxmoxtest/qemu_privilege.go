@@ -147,7 +147,7 @@ func (p vmRights) checkDriveFile(key string, drive qmconf.Drive) error {
 		return nil
 	case drive.File() == "cdrom":
 		return p.require("/", "Sys.Console")
-	case allocates && !drive.IsCDROM():
+	case allocates && !drive.IsCDROM() && qmconf.IsSlot(key):
 		if err := p.require("/storage/"+storageName, "Datastore.AllocateSpace"); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pvekit/pvekit/internal/simtest"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
 
@@ -126,11 +127,12 @@ func TestWritesToAStoppedVM(t *testing.T) {
 			writes:  []string{"tags=b,A a&description=# é \r\n\n100% \u00a0\n"},
 			current: vmKeys{"tags": "a;b", "description": "# é \r\n\n100%"},
 		},
-		"emptied tags are one blank":    {writes: []string{"tags=a", "tags="}, current: vmKeys{"tags": " "}},
-		"a line feed stays out":         {writes: []string{"ciuser=a\nlock: x"}, refusal: "contains a line feed"},
-		"the balloon fits in memory":    {writes: []string{"balloon=1024"}, refusal: "balloon value too large"},
-		"a token cannot pass a device":  {writes: []string{"scsi2=/dev/sdb"}, refusal: "Only root can pass"},
-		"a token cannot pass a PCI one": {writes: []string{"hostpci0=01:00.0"}, refusal: "only root can set 'hostpci0'"},
+		"an unused key allocates nothing": {writes: []string{"unused0=ceph:4"}, refusal: "unable to parse"},
+		"emptied tags are one blank":      {writes: []string{"tags=a", "tags="}, current: vmKeys{"tags": " "}},
+		"a line feed stays out":           {writes: []string{"ciuser=a\nlock: x"}, refusal: "contains a line feed"},
+		"the balloon fits in memory":      {writes: []string{"balloon=1024"}, refusal: "balloon value too large"},
+		"a token cannot pass a device":    {writes: []string{"scsi2=/dev/sdb"}, refusal: "Only root can pass"},
+		"a token cannot pass a PCI one":   {writes: []string{"hostpci0=01:00.0"}, refusal: "only root can set 'hostpci0'"},
 		"Windows pins the machine": {
 			writes: []string{"ostype=win11"}, current: vmKeys{"ostype": "win11", "machine": "pc-i440fx-10.1"},
 		},
@@ -244,6 +246,6 @@ func TestVersionsDifferInTheirKeys(t *testing.T) {
 			assert.Contains(t, l.try("PUT 100/config", "allow-ksm=0"), want[0])
 			l.must("PUT 100/config", "sata0=ceph:1,heads=16")
 			assert.Equal(t, want[1], l.vm(100).Config["sata0"])
-		})
+		}, simtest.Invalid("PUT", "/nodes/pve1/qemu/100/config"))
 	}
 }
