@@ -3,6 +3,7 @@ package disks
 import (
 	"cmp"
 	"slices"
+	"strings"
 )
 
 // stepFor returns the next step that one want needs, or the zero Step. Boot has been resolved.
@@ -150,7 +151,7 @@ func (s Step) changes(d Drive) ([]string, error) {
 
 // isCold reports whether Proxmox leaves a change of this option pending on a running VM.
 func isCold(option string) bool {
-	return slices.Contains([]string{"aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor"}, option)
+	return slices.Contains(strings.Fields("aio cache discard iothread product queues ro ssd vendor"), option)
 }
 
 func (p *planner) hotplugs(slot Slot) bool {

@@ -136,7 +136,7 @@ func (d Drive) AllocationSize() (Size, bool) {
 func (d Drive) movedTo(slot Slot) Drive {
 	moved := Drive{slot, d.text}
 	for key := range propstr.All(d.text) {
-		if rule, known := ruleOf(canonical(key)); known && !rule.buses.has(slot.Bus()) {
+		if rule, known := rules[canonical(key)]; known && !rule.buses.has(slot.Bus()) {
 			moved.text = propstr.Delete(moved.text, key, "")
 		}
 	}

@@ -90,6 +90,8 @@ func TestPlans(t *testing.T) {
 		"destroying detaches first and deletes last": {
 			vm("scsi1: " + disk1), wants{{Slot: "scsi1", Volume: disk1, Remove: disks.Destroy}, {Slot: "scsi2", Size: gib}},
 			[]string{"scsi1: detach " + disk1, "scsi2: create 1G on lvm", "unused0: destroy " + disk1 + " [destroys data]"}},
+		"an empty list of options is no option": {
+			vm(), wants{{Volume: disk1, Remove: disks.Destroy, Options: disks.Options{Clear: []string{}}}}, nil},
 		"a removal spares the next disk in the slot": {
 			vm("scsi1: lvm:vm-100-disk-2"), wants{{Slot: "scsi1", Volume: disk1, Remove: disks.Destroy}}, nil},
 		"a removal spares the next volume with the number": {

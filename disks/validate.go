@@ -59,7 +59,7 @@ func (d Drive) checkParts() error {
 }
 
 func checkOption(bus Bus, name, value string) error {
-	rule, known := ruleOf(name)
+	rule, known := rules[name]
 	switch {
 	case !known:
 		return fmt.Errorf("%.40q is not a drive option", name)
@@ -151,11 +151,6 @@ type rule struct {
 type busSet []Bus
 
 func (s busSet) has(bus Bus) bool { return slices.Contains(s, bus) }
-
-func ruleOf(name string) (rule, bool) {
-	r, ok := rules[name]
-	return r, ok
-}
 
 var rules = func() map[string]rule {
 	guest := busSet{IDE, SCSI, VirtIO, SATA}

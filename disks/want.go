@@ -97,6 +97,9 @@ func (w Want) checkNames() error {
 }
 
 func (w Want) checkRemove() error {
+	if len(w.Options.Clear) == 0 {
+		w.Options.Clear = nil
+	}
 	switch {
 	case w.Remove != Detach && w.Remove != Destroy:
 		return fmt.Errorf("the removal %.40q is neither %q nor %q", w.Remove, Detach, Destroy)

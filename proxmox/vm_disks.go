@@ -71,27 +71,35 @@ func (r *diskRun) apply(ctx context.Context, cfg *VMConfig, plan disks.Plan) err
 		if failure != nil && !worthAnotherLook(ctx, failure) {
 			return failure
 		}
-		if errors.Is(failure, ErrOutcomeUnknown) || errors.Is(failure, ErrLockTimeout) {
-			if err := r.awaitDiskTasks(ctx); err != nil {
-				return errors.Join(failure, err)
-			}
-		}
 		var err error
-		cfg, plan, err = r.plan(ctx)
-		again := len(plan) > 0 && plan[0].String() == step.String()
-		if !again && (failure == nil || errors.Is(failure, ErrOutcomeUnknown) && cfg != nil) {
-			r.done = append(r.done, step)
-		}
-		if err != nil && cfg == nil {
-			return errors.Join(failure, err)
-		} else if err != nil {
+		if cfg, plan, err = r.readBack(ctx, step, failure); err != nil {
 			return err
 		}
-		if r.tries[step.String()]++; len(plan) > 0 && r.tries[plan[0].String()] >= maxDiskTries {
-			return errors.Join(fmt.Errorf("%q has not taken effect in %d tries: see the VM's task history", plan[0], maxDiskTries), failure)
+		r.tries[step.String()]++
+		if len(plan) > 0 && r.tries[plan[0].String()] >= maxDiskTries {
+			stuck := fmt.Errorf("%q has not taken effect in %d tries: see the VM's task history", plan[0], maxDiskTries)
+			return errors.Join(stuck, failure)
 		}
 	}
 	return nil
+}
+
+// readBack plans again after a step, which counts as done only if the new plan has got past it.
+func (r *diskRun) readBack(ctx context.Context, step disks.Step, failure error) (*VMConfig, disks.Plan, error) {
+	unknown := errors.Is(failure, ErrOutcomeUnknown)
+	if unknown || errors.Is(failure, ErrLockTimeout) {
+		if err := r.awaitDiskTasks(ctx); err != nil {
+			return nil, nil, errors.Join(failure, err)
+		}
+	}
+	cfg, plan, err := r.plan(ctx)
+	if cfg == nil && failure != nil {
+		return nil, nil, errors.Join(failure, err)
+	}
+	if (failure == nil || unknown) && (len(plan) == 0 || plan[0].String() != step.String()) {
+		r.done = append(r.done, step)
+	}
+	return cfg, plan, err
 }
 
 // take performs one step to its end.
@@ -105,7 +113,8 @@ func (r *diskRun) take(ctx context.Context, cfg *VMConfig, step disks.Step) erro
 		_, err = r.vms.c.Tasks.Wait(ctx, upid)
 	}
 	// After an unknown outcome, a pending volume is left for the next try to take up.
-	if _, unfinished := errors.AsType[*WaitError](err); !write.allocates() || unfinished || errors.Is(err, ErrOutcomeUnknown) {
+	_, unfinished := errors.AsType[*WaitError](err)
+	if !write.allocates() || unfinished || errors.Is(err, ErrOutcomeUnknown) {
 		return err
 	}
 	return write.settle(ctx, err)

@@ -43,6 +43,7 @@ type diskWrite struct {
 	vms    *VMService
 	ref    VMRef
 	step   disks.Step
+	digest string
 	params form
 	keys   []string // of the config, that the step changes
 }
@@ -64,7 +65,8 @@ func (s *VMService) prepareDiskWrite(ctx context.Context, ref VMRef, cfg *VMConf
 	if err != nil {
 		return nil, err
 	}
-	w := &diskWrite{vms: s, ref: ref, step: step, params: form{}.set("digest", cfg.Digest), keys: []string{string(step.Slot)}}
+	w := &diskWrite{vms: s, ref: ref, step: step, digest: cfg.Digest, keys: []string{string(step.Slot)}}
+	w.params = form{}.set("digest", w.digest)
 	for key, value := range params {
 		w.params.set(key, value)
 	}
@@ -133,7 +135,7 @@ func (w *diskWrite) checkPending(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if pending.Current.Digest != w.params["digest"][0] {
+	if pending.Current.Digest != w.digest {
 		return localError(ErrConflict, "the config has changed since %q was planned: read it again", w.step)
 	}
 	resumed := w.resume(pending)
@@ -145,7 +147,8 @@ func (w *diskWrite) checkPending(ctx context.Context) error {
 			}
 		}
 		if blocks {
-			return localError(ErrPendingDisk, "a change of %s is pending: restart the VM or revert it before %q", change.Key, w.step)
+			return localError(ErrPendingDisk, "a change of %s is pending: revert it, or restart the VM, before %q",
+				change.Key, w.step)
 		}
 	}
 	return nil
@@ -171,7 +174,8 @@ func (w *diskWrite) resume(pending PendingConfig) bool {
 // setsOff reports whether the write would apply a pending change of another disk. On a stopped VM, any config write
 // applies all that is pending.
 func (w *diskWrite) setsOff(ctx context.Context, pending PendingConfig, slot disks.Slot) (bool, error) {
-	if old, _ := pending.Current.Disks.Get(slot); !slot.Valid() || !old.IsDisk() || w.step.Kind == disks.StepMoveStorage {
+	old, _ := pending.Current.Disks.Get(slot)
+	if !slot.Valid() || !old.IsDisk() || w.step.Kind == disks.StepMoveStorage {
 		return false, nil
 	}
 	status, err := w.vms.Status(ctx, w.ref)
@@ -184,7 +188,7 @@ func (w *diskWrite) start(ctx context.Context) (UPID, error) {
 	case disks.StepGrow:
 		upid, err := c.startTask(ctx, http.MethodPut, w.ref.path("resize"), w.params)
 		if err == nil {
-			w.vms.resized.Store(w.ref.ID, resizeAttempt{w.params["digest"][0], w.step.Slot})
+			w.vms.resized.Store(w.ref.ID, resizeAttempt{w.digest, w.step.Slot})
 		}
 		return upid, err
 	case disks.StepMoveStorage:
@@ -208,7 +212,8 @@ func (w *diskWrite) settle(ctx context.Context, failure error) error {
 	defer cancel()
 	left, err := w.revertPending(ctx)
 	if err != nil {
-		return errors.Join(failure, fmt.Errorf("%q may have left a pending change, so look before the VM next starts: %w", w.step, err))
+		err = fmt.Errorf("%q may have left a pending change, so look before the VM next starts: %w", w.step, err)
+		return errors.Join(failure, err)
 	}
 	if left == nil {
 		return failure
