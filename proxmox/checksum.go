@@ -13,11 +13,11 @@ type Checksum string
 
 var checksumAlgorithms = map[int]string{16: "md5", 20: "sha1", 28: "sha224", 32: "sha256", 48: "sha384", 64: "sha512"}
 
-// addTo sets the two parameters that carry a checksum.
-func (c Checksum) addTo(f form) error {
-	words := strings.Fields(strings.ToLower(transport.Trim(string(c))))
+// ParseChecksum checks a digest, and returns it as bare hex in lower case.
+func ParseChecksum(text string) (Checksum, error) {
+	words := strings.Fields(strings.ToLower(transport.Trim(text)))
 	if len(words) == 0 {
-		return nil
+		return "", nil
 	}
 	i := strings.IndexByte(words[0], ':')
 	named, digits := strings.ReplaceAll(words[0][:max(i, 0)], "-", ""), words[0][i+1:]
@@ -25,10 +25,16 @@ func (c Checksum) addTo(f form) error {
 	algorithm := checksumAlgorithms[len(sum)]
 	switch {
 	case err != nil || algorithm == "":
-		return invalidf("checksum %.150q is not an MD5, SHA-1 or SHA-2 digest in hex", c)
+		return "", invalidf("checksum %.150q is not an MD5, SHA-1 or SHA-2 digest in hex", text)
 	case named != "" && named != algorithm:
-		return invalidf("checksum %.150q has the length of %s", c, algorithm)
+		return "", invalidf("checksum %.150q has the length of %s", text, algorithm)
 	}
-	f.set("checksum", digits).set("checksum-algorithm", algorithm)
-	return nil
+	return Checksum(digits), nil
+}
+
+// addTo sets the two parameters that carry a checksum.
+func (c Checksum) addTo(f form) error {
+	digits, err := ParseChecksum(string(c))
+	f.text("checksum", string(digits)).text("checksum-algorithm", checksumAlgorithms[len(digits)/2])
+	return err
 }

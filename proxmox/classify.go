@@ -53,7 +53,7 @@ var wordings = []wording{
 	failed(ErrRootOnly, `(?i)only root (can|may)|root@pam only`, "this needs a password login as root@pam"),
 
 	missing(ObjectVM, `Configuration file '[^']*' does not exist|unable to find configuration file for VM|`+
-		`no such VM \(|\bVM \d+ does not exist`),
+		`no such VM \(|\bVM \d+ does not exist|resource 'vm:\d+' does not exist in cluster`),
 	missing(ObjectStorage, `storage (ID )?'[^']*' (does not exist|is not available on node)|(?i:no such storage)`),
 	missing(ObjectPool, `pool '[^']*' does not exist`),
 	missing(ObjectSnapshot, `snapshot '[^']*' does not exist`),
@@ -62,7 +62,7 @@ var wordings = []wording{
 	missing(ObjectDisk, `(?i)\b(disk|drive) '[^']*' does not exist`),
 	missing(ObjectHAResource, `no such resource|not HA managed`),
 	missing(ObjectHARule, `(?i)no such ha rule|HA rule '[^']*' does not exist`),
-	missing(ObjectHAGroup, `(?i)no such ha group`),
+	missing(ObjectHAGroup, `(?i)no such ha group|HA group '[^']*' does not exist`),
 	missing(ObjectFirewallRule, `no rule at position`),
 	missing(ObjectNode, `no such (cluster )?node|hostname lookup '[^']*' failed`),
 	missing(ObjectTask, `no such task`),

@@ -169,7 +169,7 @@ func (p *poller) next(run *pollRun) (*round, time.Duration) {
 	}
 	now := time.Now()
 	first := slices.MinFunc(p.waiters, func(a, b *waiter) int { return a.due.Compare(b.due) })
-	if pause := max(first.due.Sub(now), p.paidTo.Sub(now)-pollBurst*pollGap); pause > 0 {
+	if pause := max(first.due.Sub(now), max(p.paidTo.Sub(now), 0)-pollBurst*pollGap); pause > 0 {
 		return nil, pause
 	}
 	p.paidTo = now.Add(max(p.paidTo.Sub(now), 0) + pollGap)
