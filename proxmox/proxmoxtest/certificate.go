@@ -78,8 +78,8 @@ func (c *Cluster) Fingerprint(node string) string {
 }
 
 // RenewCertificate gives a node a new certificate from the cluster's authority, and closes its connections.
-func (c *Cluster) RenewCertificate(name string) error {
-	return c.changeNode(name, func(n *node) error {
+func (c *Cluster) RenewCertificate(nodeName string) error {
+	return c.changeNode(nodeName, func(n *node) error {
 		cert, err := n.newCertificate(c.authority)
 		if err == nil {
 			n.listed, n.served = cert, cert
@@ -91,8 +91,8 @@ func (c *Cluster) RenewCertificate(name string) error {
 
 // Impersonate makes a node's address show a self-signed certificate that the cluster does not list, as a stranger at
 // that address would. [Cluster.RenewCertificate] ends it.
-func (c *Cluster) Impersonate(name string) error {
-	return c.changeNode(name, func(n *node) error {
+func (c *Cluster) Impersonate(nodeName string) error {
+	return c.changeNode(nodeName, func(n *node) error {
 		cert, err := n.newCertificate(nil)
 		if err == nil {
 			n.served = cert

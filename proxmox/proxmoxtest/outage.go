@@ -19,8 +19,8 @@ const (
 )
 
 // SetNodeReach changes how a node treats clients, and closes its connections.
-func (c *Cluster) SetNodeReach(name string, reach Reach) error {
-	return c.changeNode(name, func(n *node) error {
+func (c *Cluster) SetNodeReach(nodeName string, reach Reach) error {
+	return c.changeNode(nodeName, func(n *node) error {
 		if reach = cmp.Or(reach, ReachOpen); reach != ReachOpen && reach != ReachRefused && reach != ReachSilent {
 			return fmt.Errorf("unknown reach %q", reach)
 		}
@@ -33,8 +33,8 @@ func (c *Cluster) SetNodeReach(name string, reach Reach) error {
 // to it get a 595. The resource list shows its VMs in their last state for five minutes.
 //
 // The cluster loses its quorum when no more than half of the nodes are up, except that one of a pair keeps it.
-func (c *Cluster) SetNodeDown(name string, down bool) error {
-	return c.changeNode(name, func(n *node) error {
+func (c *Cluster) SetNodeDown(nodeName string, down bool) error {
+	return c.changeNode(nodeName, func(n *node) error {
 		if n.down == down {
 			return nil
 		}
