@@ -3,6 +3,7 @@ package proxmox_test
 import (
 	"context"
 	"errors"
+	"net/http"
 	"net/url"
 	"testing"
 	"testing/synctest"
@@ -19,10 +20,9 @@ import (
 
 var diskVM = proxmox.VMRef{Node: "pve1", ID: 100}
 
-const (
-	diskImage      disks.VolumeID = "nfs:import/cloud.qcow2" // of 1G
-	diskConfigPath                = "/nodes/pve1/qemu/100/config"
-)
+const diskImage disks.VolumeID = "nfs:import/cloud.qcow2" // of 1G
+
+const diskConfigPath = "/nodes/pve1/qemu/100/config"
 
 // startDiskCluster starts one node with VM 100. Each volume that the config names has 2G, whatever size= says.
 func startDiskCluster(t *testing.T, config map[string]string, running bool, taskTime time.Duration) *proxmoxtest.Cluster {
@@ -50,7 +50,7 @@ func startDiskCluster(t *testing.T, config map[string]string, running bool, task
 
 func diskWrites(cluster *proxmoxtest.Cluster) (writes []proxmoxtest.Request) {
 	for _, r := range cluster.Requests() {
-		if r.Method != "GET" {
+		if r.Method != http.MethodGet {
 			writes = append(writes, r)
 		}
 	}
