@@ -38,6 +38,7 @@ func (l *linter) parse(data []byte) *yaml.Node {
 	if !l.readableText(data) {
 		return nil
 	}
+	data = jsonEscape.ReplaceAllFunc(data, withoutJSONEscape)
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	var doc, second yaml.Node
 	err := decoder.Decode(&doc)
@@ -64,6 +65,19 @@ func (l *linter) parse(data []byte) *yaml.Node {
 	l.tabs(data, root)
 	l.walk(root, map[string]bool{})
 	return root
+}
+
+// jsonEscape finds what JSON encoders write and cloud-init reads, but Go's reader refuses: \/ and surrogate pairs.
+var jsonEscape = regexp.MustCompile(`\\(\\|/|u[dD][89a-fA-F])`)
+
+func withoutJSONEscape(escape []byte) []byte {
+	switch escape[1] {
+	case '/':
+		return escape[1:]
+	case 'u':
+		return []byte(`\ue0`)
+	}
+	return escape
 }
 
 func (l *linter) readableText(data []byte) bool {
@@ -206,7 +220,10 @@ const standardTags = "!!str !!binary !!int !!float !!bool !!null !!map !!seq !!s
 
 func (l *linter) mapKeys(n *yaml.Node) {
 	seen := make(map[string]int, len(n.Content)/2)
-	for key := range pairs(n) {
+	for key, value := range pairs(n) {
+		if key.Value == "<<" && key.Style == 0 && !l.repeated(value, "as merged") && !mergeable(value) {
+			l.drop(key.Line, "<< is followed by something other than maps"+soDropped, "give it the alias of a map")
+		}
 		if key.Kind != yaml.ScalarNode {
 			l.drop(key.Line, "a list or map stands where a key belongs, as with {{ }} outside a template"+soDropped,
 				quoteIt+", or "+useJinjaHeader)
@@ -218,6 +235,11 @@ func (l *linter) mapKeys(n *yaml.Node) {
 		}
 		seen[key.Value] = key.Line
 	}
+}
+
+func mergeable(n *yaml.Node) bool {
+	return n.Kind == yaml.MappingNode || isTemplated(n) || n.Kind == yaml.SequenceNode &&
+		!slices.ContainsFunc(items(n), func(item *yaml.Node) bool { return item.Kind != yaml.MappingNode })
 }
 
 // keyName quotes a key only if it looks like one: a stray line of a password or token can end up as a key.
