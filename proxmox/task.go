@@ -94,7 +94,7 @@ func (u UPID) describe() string {
 //
 // A failure or a warning takes a further request, for the log.
 func (s *TaskService) Status(ctx context.Context, upid UPID) (TaskResult, error) {
-	if upid == NoTask || upid == "" {
+	if upid == NoTask {
 		return s.result(ctx, upid, exitOK)
 	}
 	state, err := get[taskState](ctx, s.c, upid.path("status"), nil)
@@ -109,7 +109,7 @@ func (s *TaskService) Status(ctx context.Context, upid UPID) (TaskResult, error)
 //
 // Under HA, a power or migration task ends once the request is queued; see [VMService.WaitState].
 func (s *TaskService) Wait(ctx context.Context, upid UPID) (TaskResult, error) {
-	if upid == NoTask || upid == "" {
+	if upid == NoTask {
 		return s.result(ctx, upid, exitOK)
 	}
 	upid, err := ParseUPID(string(upid))

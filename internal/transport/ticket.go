@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ const (
 	ticketLife   = 2*time.Hour - time.Minute
 	renewAfter   = time.Hour
 	renewalPause = time.Minute     // after a renewal that failed
-	refusalPause = 5 * time.Second // a refused login answers for those that waited behind it
+	refusalPause = 5 * time.Second // after a login that was refused
 )
 
 // ticketAuth logs in with a password and keeps the ticket fresh. It renews on use, so it needs no goroutine.
@@ -27,6 +28,7 @@ type ticketAuth struct {
 	current atomic.Pointer[session]
 
 	refusal   *Reply // guarded by turn
+	refused   func() [sha256.Size]byte
 	refusedAt time.Time
 }
 
@@ -53,7 +55,6 @@ func (a *ticketAuth) grant(ctx context.Context, h *Host) (grant, *Reply, error) 
 	if s := a.current.Load(); s.valid() {
 		return a.renewed(ctx, h, s).grant(), nil, nil
 	}
-	asked := time.Now()
 	select {
 	case a.turn <- struct{}{}:
 		defer func() { <-a.turn }()
@@ -63,13 +64,8 @@ func (a *ticketAuth) grant(ctx context.Context, h *Host) (grant, *Reply, error) 
 	if s := a.current.Load(); s.valid() {
 		return s.grant(), nil, nil
 	}
-	// Each refusal takes 3 s and counts towards a lock-out, so a crowd shares one.
-	if a.refusal != nil && asked.Before(a.refusedAt) && time.Since(a.refusedAt) < refusalPause {
-		return grant{}, a.refusal, nil
-	}
-	s, refusal, err := a.login(ctx, h)
+	s, refusal, err := a.loginUnlessRefused(ctx, h)
 	if s == nil {
-		a.refusal, a.refusedAt = refusal, time.Now()
 		return grant{}, refusal, err
 	}
 	a.current.Store(s)
@@ -108,13 +104,27 @@ func (a *ticketAuth) rejected(_ context.Context, g grant) bool {
 	return true
 }
 
-func (a *ticketAuth) login(ctx context.Context, h *Host) (*session, *Reply, error) {
+// loginUnlessRefused does not repeat a password that was just refused: each try takes 3 s and counts towards a
+// lock-out.
+func (a *ticketAuth) loginUnlessRefused(ctx context.Context, h *Host) (*session, *Reply, error) {
 	user, password, err := a.creds.Password(ctx)
 	if err != nil {
 		return nil, nil, &CredentialsError{fmt.Errorf("get the password: %w", err)}
 	}
 	// The server takes no line break in a password, so one at the end came from a file.
 	params := url.Values{"username": {Trim(user)}, "password": {strings.TrimRight(password, "\r\n")}}
+	sum := sha256.Sum256([]byte(params.Encode()))
+	if a.refusal != nil && a.refused() == sum && time.Since(a.refusedAt) < refusalPause {
+		return nil, a.refusal, nil
+	}
+	s, refusal, err := a.login(ctx, h, params)
+	if refusal != nil && refusal.Status == http.StatusUnauthorized {
+		a.refusal, a.refused, a.refusedAt = refusal, func() [sha256.Size]byte { return sum }, time.Now()
+	}
+	return s, refusal, err
+}
+
+func (a *ticketAuth) login(ctx context.Context, h *Host, params url.Values) (*session, *Reply, error) {
 	s, partial, refusal, err := a.post(ctx, h, params)
 	if !partial {
 		return s, refusal, err
