@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"github.com/pvekit/pvekit/disks"
 )
 
 // VMService manages virtual machines. A method that returns a [UPID] has only started the work: see [TaskService.Wait].
@@ -23,7 +25,8 @@ type CreateOptions struct {
 }
 
 // Create makes a stopped VM with the values that are set in cfg, which must not have been read from another VM.
-// A disk is asked for as in cfg.Set("scsi0", "local-lvm:20"). If the ID is taken, the error is [ErrExists].
+// A disk is asked for as in cfg.Set("scsi0", "local-lvm:20"). If the ID is taken, the call or its task fails with
+// [ErrExists].
 func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts CreateOptions) (UPID, error) {
 	if err := checkVMID(ref.ID); err != nil {
 		return "", err
@@ -51,14 +54,14 @@ type CloneOptions struct {
 	Pool        string
 	// Full copies the disks. If it is unset, a template gets a linked clone unless Storage or Format is given.
 	Full           *bool
-	Storage        string // for a full clone; unset keeps each disk's storage
-	Format         string // for a full clone: "raw", "qcow2" or "vmdk"
-	Snapshot       string // of the source, to clone instead of its present state
+	Storage        string       // for a full clone; unset keeps each disk's storage
+	Format         disks.Format // for a full clone
+	Snapshot       string       // of the source, to clone instead of its present state
 	BandwidthKiBps int
 }
 
 // Clone copies a VM or template. The copy gets new MACs and a new SMBIOS UUID. Until the task ends it is a locked
-// placeholder on the source's node. If the ID is taken, the error is [ErrExists].
+// placeholder on the source's node. If the ID is taken, the call or its task fails with [ErrExists].
 func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) (UPID, error) {
 	for _, err := range []error{checkVMID(opts.VMID), checkSetting("name", opts.Name), checkSetting("description", opts.Description)} {
 		if err != nil {
@@ -72,7 +75,7 @@ func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) 
 		opts.Full = new(true)
 	}
 	f := form{}.number("newid", opts.VMID).text("name", strings.TrimSpace(opts.Name)).text("description", opts.Description).
-		text("pool", opts.Pool).optFlag("full", opts.Full).text("storage", opts.Storage).text("format", opts.Format).
+		text("pool", opts.Pool).optFlag("full", opts.Full).text("storage", opts.Storage).text("format", string(opts.Format)).
 		text("snapname", opts.Snapshot).number("bwlimit", opts.BandwidthKiBps)
 	if opts.Node != source.Node {
 		f.text("target", opts.Node)

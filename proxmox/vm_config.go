@@ -170,7 +170,10 @@ func (c *VMConfig) changeForm() (form, []ConfigChange, error) {
 }
 
 // bootRepair undoes what Proxmox does to the boot order when a CD-ROM is written.
-type bootRepair struct{ stored, wanted []string }
+type bootRepair struct {
+	stored []string // the order that Proxmox appends to
+	wanted string
+}
 
 // planBootOrder keeps "boot" out of a request that appends to it: Proxmox goes through the keys in no fixed order,
 // and whichever comes last wins.
@@ -186,9 +189,13 @@ func (c *VMConfig) planBootOrder(f form, removed []string) *bootRepair {
 			appended = append(appended, key)
 		}
 	}
+	text, _ := c.Get("boot")
+	if len(c.Boot) > 0 {
+		text = bootOrderText(wanted)
+	}
 	if len(appended) == 0 {
-		if f["boot"] != nil && len(c.Boot) > 0 {
-			f.set("boot", bootOrderText(wanted))
+		if f["boot"] != nil {
+			f.set("boot", text)
 		}
 		return nil
 	}
@@ -196,7 +203,7 @@ func (c *VMConfig) planBootOrder(f form, removed []string) *bootRepair {
 	if len(appended) == 1 && slices.Equal(wanted, slices.Concat(stored, appended)) {
 		return nil
 	}
-	return &bootRepair{stored: stored, wanted: wanted}
+	return &bootRepair{stored: stored, wanted: text}
 }
 
 func bootOrderText(order []string) string {
@@ -215,7 +222,9 @@ func (s *VMService) restoreBootOrder(ctx context.Context, ref VMRef, repair *boo
 	if kept := cfg.Boot[:min(len(cfg.Boot), len(repair.stored))]; len(kept) > 0 && !slices.Equal(kept, repair.stored) {
 		return localError(ErrConflict, "someone else changed the boot order meanwhile")
 	}
-	cfg.Boot = repair.wanted
+	if err := cfg.Set("boot", repair.wanted); err != nil {
+		return err
+	}
 	return s.Update(ctx, ref, cfg)
 }
 

@@ -40,8 +40,8 @@ func (s *VMService) Resize(ctx context.Context, ref VMRef, slot disks.Slot, size
 // MoveDiskOptions say where [VMService.MoveDisk] moves a disk: either to a Storage or to a TargetVMID.
 type MoveDiskOptions struct {
 	Storage        string
-	Format         string // "raw", "qcow2" or "vmdk"; one that the storage lacks silently becomes its default
-	DeleteSource   bool   // without it, the old volume stays as an unused disk
+	Format         disks.Format // one that the storage lacks silently becomes its default
+	DeleteSource   bool         // without it, the old volume stays as an unused disk
 	BandwidthKiBps int
 
 	TargetVMID   int        // a VM on the same node that takes the disk over
@@ -59,7 +59,7 @@ func (s *VMService) MoveDisk(ctx context.Context, ref VMRef, slot disks.Slot, op
 	if (opts.Storage == "") == (opts.TargetVMID == 0) {
 		return "", invalidf("cannot move %s of %s: give either a storage or a target VM", slot, ref)
 	}
-	f := form{}.set("disk", string(slot)).text("storage", opts.Storage).text("format", opts.Format).
+	f := form{}.set("disk", string(slot)).text("storage", opts.Storage).text("format", string(opts.Format)).
 		flag("delete", opts.DeleteSource).number("bwlimit", opts.BandwidthKiBps).text("digest", opts.Digest).
 		number("target-vmid", opts.TargetVMID).text("target-disk", string(opts.TargetSlot)).text("target-digest", opts.TargetDigest)
 	return s.c.startTask(ctx, http.MethodPost, ref.path("move_disk"), f)

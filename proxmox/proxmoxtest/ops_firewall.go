@@ -37,7 +37,7 @@ func firewallRoutes() []route {
 	rule := withParams(atDigest, params{
 		"type": enumParam("in", "out", "forward", "group"), "action": stringParam().pattern(`[A-Za-z][A-Za-z0-9_-]+`).maxLen(20),
 		"comment": stringParam(), "dest": stringParam().maxLen(512), "dport": stringParam(), "enable": intParam().atLeast(0),
-		"icmp-type": stringParam(), "iface": stringParam(), "log": level, "macro": stringParam().maxLen(128),
+		"icmp-type": stringParam(), "iface": stringParam().maxLen(20), "log": level, "macro": stringParam().maxLen(128),
 		"proto": stringParam(), "source": stringParam().maxLen(512), "sport": stringParam(),
 	})
 	create := withParams(rule, params{"type": rule["type"].required(), "action": rule["action"].required()})

@@ -105,7 +105,7 @@ func writesHA(r *request) error { return r.require("/", "Sys.Console") }
 var (
 	haResourceOptions = []string{"comment", "failback", "group", "max_relocate", "max_restart", "state"}
 	haNumbers         = []string{"disable", "failback", "max_relocate", "max_restart", "nofailback", "order", "restricted", "strict"}
-	sectionEdits      = params{"delete": listParam(), "digest": stringParam().maxLen(64)}
+	sectionEdits      = params{"delete": listParam().maxLen(4096), "digest": stringParam().maxLen(64)}
 )
 
 func haResourceRoutes() []route {
@@ -171,6 +171,14 @@ func (c *Cluster) checkGroupsExist(r *request) error {
 	return nil
 }
 
+// checkServiceState lets nothing but disabling reach a resource in the error state.
+func (c *Cluster) checkServiceState(r *request, vmid int) error {
+	if c.vmHAState(vmid) == "error" && r.text("state") != "disabled" {
+		return failf("service '%s' in error state, must be disabled and fixed first", serviceID(vmid))
+	}
+	return nil
+}
+
 func (c *Cluster) createHAResource(r *request) (any, error) {
 	vmid := serviceVMID(r.text("sid"))
 	if err := cmp.Or(c.checkQuorum(), c.checkGroupsExist(r)); err != nil {
@@ -197,6 +205,9 @@ func (c *Cluster) updateHAResource(r *request) (any, error) {
 		return nil, failf("HA group '%s' does not exist", group)
 	}
 	vmid := serviceVMID(r.text("sid"))
+	if err := c.checkServiceState(r, vmid); err != nil {
+		return nil, err
+	}
 	return underClusterLock(r, haLock, "update resource failed", func() error {
 		if err := checkUnmodified(r, digestOf(c.haResourceSections())); err != nil {
 			return err
@@ -229,6 +240,9 @@ func (c *Cluster) moveHAResource(r *request) (any, error) {
 	vmid := serviceVMID(r.text("sid"))
 	if h := c.haResource(vmid); h == nil || h.state() == "ignored" {
 		return nil, failf("resource '%s' is not HA managed", r.text("sid"))
+	}
+	if err := c.checkServiceState(r, vmid); err != nil {
+		return nil, err
 	}
 	_, err := underClusterLock(r, haLock, "", func() error {
 		c.haMove(vmid, r.text("node"))

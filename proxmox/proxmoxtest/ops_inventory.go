@@ -84,8 +84,8 @@ func inventoryRoutes() []route {
 	return []route{
 		{method: "GET", path: "/nodes/{node}/network", params: params{"type": kind}, handle: (*Cluster).listNetworks},
 		{method: "GET", path: "/cluster/sdn/vnets", params: params{"pending": boolParam(), "running": boolParam()}, handle: (*Cluster).listVNets},
-		{method: "GET", path: "/cluster/mapping/pci", params: check, protected: true, handle: listsMappings("pci", "checks")},
-		{method: "GET", path: "/cluster/mapping/usb", params: check, protected: true, handle: listsMappings("usb", "errors")},
+		{method: "GET", path: "/cluster/mapping/pci", params: check, handle: listsMappings("pci", "checks")},
+		{method: "GET", path: "/cluster/mapping/usb", params: check, handle: listsMappings("usb", "errors")},
 		{method: "GET", path: "/cluster/replication", handle: (*Cluster).listReplications},
 		{
 			method: "GET", path: "/nodes/{node}/replication", params: params{"guest": vmidParam()}, protected: true,

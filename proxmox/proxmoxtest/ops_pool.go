@@ -2,6 +2,7 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"regexp"
@@ -78,26 +79,27 @@ func (c *Cluster) readPool(r *request) (any, error) {
 	if c.pools[name] == nil {
 		return nil, failf("pool '%s' does not exist", name)
 	}
-	members := []object{}
+	c.published()
+	wanted := func(kind string) bool { return !r.has("type") || r.text("type") == kind }
+	members := []any{}
 	for _, vmid := range c.poolVMs(name) {
-		members = append(members, c.poolVMRow(c.vms[vmid]))
+		if v := c.vms[vmid]; v.container && wanted("lxc") || !v.container && wanted("qemu") {
+			members = append(members, json.RawMessage(c.appendVMRow(nil, v)))
+		}
 	}
 	for _, id := range slices.Sorted(slices.Values(c.pools[name].storages)) {
-		if s, err := c.storage(id); err == nil {
-			members = append(members, c.poolStorageRow(s, r.node.Name))
+		s, err := c.storage(id)
+		if err != nil || !wanted("storage") {
+			continue
+		}
+		nodes := append([]*node{r.node}, c.nodes...)
+		if i := slices.IndexFunc(nodes, func(n *node) bool { return s.enabledOn(n.Name) }); i >= 0 {
+			members = append(members, c.storageRow(s, nodes[i]))
 		}
 	}
 	row := c.poolRow(name)
-	row["members"] = slices.DeleteFunc(members, func(m object) bool { return r.has("type") && m["type"] != r.text("type") })
+	row["members"] = members
 	return row, nil
-}
-
-func (c *Cluster) poolVMRow(v *vm) object {
-	return object{"id": "qemu/" + strconv.Itoa(v.id), "type": "qemu", "vmid": v.id, "node": v.node}
-}
-
-func (c *Cluster) poolStorageRow(s *storage, node string) object {
-	return object{"id": "storage/" + node + "/" + s.Name, "type": "storage", "storage": s.Name, "node": node}
 }
 
 // poolVMs leaves out the members that do not exist, which a pool may have.

@@ -1,0 +1,96 @@
+package proxmox_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/internal/simtest"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+func TestEnsuringAnHAResourceWritesOnlyWhatIsSet(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		first := proxmox.HAResource{VMID: 100, State: proxmox.HAStopped, MaxRestart: new(0), Comment: " café "}
+		l.settles(func() error { return l.HA.EnsureResource(l.ctx, first) })
+		l.settles(func() error { return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 100, Failback: new(false)}) })
+		l.settles(func() error { return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101}) })
+		assert.Empty(t, l.writes(func() {
+			require.NoError(t, l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, State: proxmox.HAStarted}))
+			assert.ErrorIs(t, l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, Comment: "a\nstate stopped"}), proxmox.ErrInvalid)
+		}))
+		resources, err := l.HA.Resources(l.ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []proxmox.HAResource{
+			{VMID: 100, State: proxmox.HAStopped, MaxRestart: new(0), Failback: new(false), Comment: "café"},
+			{VMID: 101, State: proxmox.HAStarted},
+		}, resources)
+
+		for range 2 {
+			require.NoError(t, l.HA.RemoveResource(l.ctx, 100))
+		}
+		assert.ErrorIs(t, l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 555}), proxmox.ErrNotFound)
+	})
+}
+
+func TestVersion8PlacesByGroups(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		group := proxmox.HAGroup{Name: "rack", Nodes: map[string]int{"pve1": 10, "pve2": 0, "pve3": 1}, Restricted: new(true)}
+		l.settles(func() error { return l.HA.EnsureGroup(l.ctx, group) })
+		group.Restricted = new(false)
+		l.settles(func() error { return l.HA.EnsureGroup(l.ctx, group) })
+		groups, err := l.HA.Groups(l.ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []proxmox.HAGroup{group}, groups)
+
+		l.settles(func() error { return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, Group: "rack"}) })
+		assert.ErrorContains(t, l.HA.RemoveGroup(l.ctx, "rack"), "used by service 'vm:101'")
+		l.settles(func() error {
+			return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, Group: proxmox.NoHAGroup})
+		})
+		for range 2 {
+			require.NoError(t, l.HA.RemoveGroup(l.ctx, "rack"))
+		}
+	}, onVersion(proxmoxtest.Version84))
+}
+
+func TestRulesAreUnsupportedOnVersion8(t *testing.T) {
+	cfg := proxmoxtest.Demo()
+	cfg.Version = proxmoxtest.Version84
+	client := simtest.Client(t, simtest.Start(t, cfg, simtest.Invalid("GET", "/cluster/ha/rules")))
+	_, err := client.HA.Rules(t.Context())
+	assert.ErrorIs(t, err, proxmox.ErrUnsupported)
+}
+
+func TestVersion9PlacesByRules(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		apart := proxmox.HARule{Name: "spread", Kind: proxmox.HAKeepApart, VMIDs: []int{101, 100}, Disabled: new(true)}
+		pinned := proxmox.HARule{Name: "pin", Kind: proxmox.HAOnNodes, VMIDs: []int{100}, Nodes: map[string]int{"pve1": 2}, Strict: new(true)}
+		l.settles(func() error { return l.HA.EnsureRule(l.ctx, apart) })
+		l.settles(func() error { return l.HA.EnsureRule(l.ctx, pinned) })
+		apart.Disabled = new(false)
+		l.settles(func() error { return l.HA.EnsureRule(l.ctx, apart) })
+
+		rules, err := l.HA.Rules(l.ctx)
+		require.NoError(t, err)
+		require.Len(t, rules, 2)
+		apart.VMIDs, apart.Disabled, apart.Digest, pinned.Digest = []int{100, 101}, nil, rules[0].Digest, rules[0].Digest
+		assert.Equal(t, []proxmox.HARule{apart, pinned}, rules)
+
+		pinned.VMIDs = []int{100, 101}
+		require.NoError(t, l.HA.EnsureRule(l.ctx, pinned))
+		apart.Comment = "from a stale read"
+		assert.ErrorIs(t, l.HA.EnsureRule(l.ctx, apart), proxmox.ErrConflict)
+		pinned.Kind = proxmox.HAKeepTogether
+		assert.ErrorContains(t, l.HA.EnsureRule(l.ctx, pinned), "remove it first")
+		lone := proxmox.HARule{Name: "lone", Kind: proxmox.HAKeepApart, VMIDs: []int{100}}
+		assert.ErrorContains(t, l.HA.EnsureRule(l.ctx, lone), "less than two resources")
+
+		for range 2 {
+			require.NoError(t, l.HA.RemoveRule(l.ctx, "pin"))
+		}
+		assert.ErrorIs(t, l.HA.EnsureGroup(l.ctx, proxmox.HAGroup{Name: "rack"}), proxmox.ErrUnsupported)
+	}, underHA)
+}
