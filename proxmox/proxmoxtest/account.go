@@ -142,7 +142,9 @@ func (a *access) checkPrivilege(name string) error {
 // setACL adds or removes an entry.
 func (a *access) setACL(at string, entry aclEntry, present bool) {
 	at = path.Clean("/" + at)
-	a.acl[at] = slices.DeleteFunc(a.acl[at], func(e aclEntry) bool { return e.subject == entry.subject && e.role == entry.role })
+	a.acl[at] = slices.DeleteFunc(a.acl[at], func(e aclEntry) bool {
+		return e.subject == entry.subject && e.role == entry.role
+	})
 	if present {
 		a.acl[at] = append(a.acl[at], entry)
 	}

@@ -94,18 +94,19 @@ func (c *Cluster) nodeStatus(r *request) (any, error) {
 	if c.version == Version91 {
 		memory["available"] = memory["free"]
 	}
+	const diskFree, build = hostDisk - hostDiskUsed, "#1 SMP PREEMPT_DYNAMIC"
 	average := strconv.FormatFloat(load.cpu*float64(n.CPUs), 'f', 2, 64)
 	return object{
 		"cpu": load.cpu, "idle": 0, "wait": 0, "loadavg": []string{average, average, average},
 		"uptime": int(c.uptime(now).Seconds()), "memory": memory, "ksm": object{"shared": 0},
 		"swap":   object{"total": 0, "used": 0, "free": 0},
-		"rootfs": object{"total": hostDisk, "used": hostDiskUsed, "free": hostDisk - hostDiskUsed, "avail": hostDisk - hostDiskUsed},
+		"rootfs": object{"total": hostDisk, "used": hostDiskUsed, "free": diskFree, "avail": diskFree},
 		"cpuinfo": object{
 			"model": "AMD EPYC", "cpus": n.CPUs, "cores": n.CPUs, "sockets": 1, "mhz": "2445.406", "user_hz": 100,
 			"hvm": "1", "flags": "fpu sse sse2 ssse3 sse4_1 sse4_2 popcnt aes avx avx2 svm",
 		},
 		"boot-info": object{"mode": "legacy-bios"}, "pveversion": "pve-manager/" + manager + "/" + commit,
-		"kversion":       "Linux " + kernel + " #1 SMP PREEMPT_DYNAMIC",
-		"current-kernel": object{"sysname": "Linux", "release": kernel, "version": "#1 SMP PREEMPT_DYNAMIC", "machine": "x86_64"},
+		"kversion":       "Linux " + kernel + " " + build,
+		"current-kernel": object{"sysname": "Linux", "release": kernel, "version": build, "machine": "x86_64"},
 	}, nil
 }

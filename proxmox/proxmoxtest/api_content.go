@@ -14,7 +14,8 @@ func contentRoutes() []route {
 	const volumePath = storagePath + "/content/{volume...}"
 	allocation := params{
 		"vmid": vmidParam().required(), "filename": stringParam().required(),
-		"size": stringParam().pattern(`\d+[MG]?`).required(), "format": enumParam("raw", "qcow2", "subvol", "vmdk").requires("size"),
+		"size":   stringParam().pattern(`\d+[MG]?`).required(),
+		"format": enumParam("raw", "qcow2", "subvol", "vmdk").requires("size"),
 	}
 	return []route{
 		{method: "GET", path: storagePath + "/content", allow: maySeeStorage, protected: true,

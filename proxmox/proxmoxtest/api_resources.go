@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // listResources writes its JSON by hand, so that ten thousand guests cost a client's benchmark little.
@@ -50,13 +51,17 @@ func (c *Cluster) poolRows(r *request) (rows []object) {
 
 func (c *Cluster) appendVMRows(out []byte, r *request) []byte {
 	out = slices.Grow(out, 320*len(c.vms))
-	seesAll := r.canEverywhere("/vms", "VM.Audit")
+	seesAll, ahead := r.canEverywhere("/vms", "VM.Audit"), c.statistics.readsAhead()
 	for _, vmid := range slices.Sorted(maps.Keys(c.vms)) {
 		if !seesAll && !r.can(vmPath(vmid), "VM.Audit") {
 			continue
 		}
 		v := c.vms[vmid]
-		out = c.appendVMRow(out, v)
+		if _, known := c.statistics.vms[vmid]; ahead && !known && !c.node(v.node).down {
+			out = appendGuest(out, v, c.renderVMStatistics(v.statistics(time.Now())))
+		} else {
+			out = c.appendVMRow(out, v)
+		}
 		out = appendField(out[:len(out)-1], "lock", v.config["lock"])
 		out = appendField(out, "tags", v.config["tags"])
 		out = appendField(out, "hastate", c.vmHAState(vmid))
@@ -70,6 +75,10 @@ func (c *Cluster) appendVMRows(out []byte, r *request) []byte {
 
 // appendVMRow writes a guest as a pool lists it. The resource list adds lock, tags, pool and HA state.
 func (c *Cluster) appendVMRow(out []byte, v *vm) []byte {
+	return appendGuest(out, v, c.statistics.vms[v.id].fields)
+}
+
+func appendGuest(out []byte, v *vm, figures []byte) []byte {
 	kind := "qemu"
 	if v.container {
 		kind = "lxc"
@@ -78,8 +87,8 @@ func (c *Cluster) appendVMRow(out []byte, v *vm) []byte {
 	out = append(strconv.AppendInt(out, int64(v.id), 10), `","vmid":`...)
 	out = strconv.AppendInt(out, int64(v.id), 10)
 	out = append(appendField(appendField(out, "type", kind), "node", v.node), ',')
-	if p, ok := c.statistics.vms[v.id]; ok {
-		return append(append(out, p.fields...), '}')
+	if figures != nil {
+		return append(append(out, figures...), '}')
 	}
 	return append(out, `"status":"unknown"}`...)
 }

@@ -25,7 +25,8 @@ func taskRoutes() []route {
 	}
 }
 
-var upidText = regexp.MustCompile(`^UPID:[a-zA-Z0-9-]+:[0-9A-Fa-f]{8}:[0-9A-Fa-f]{8,9}:[0-9A-Fa-f]{8}:[^:\s/]+:[^:\s/]*:[^:\s/]+:$`)
+var upidText = regexp.MustCompile(
+	`^UPID:[a-zA-Z0-9-]+:[0-9A-Fa-f]{8}:[0-9A-Fa-f]{8,9}:[0-9A-Fa-f]{8}:[^:\s/]+:[^:\s/]*:[^:\s/]+:$`)
 
 // findTask returns nil for a well-formed UPID that this node does not know. Another's task needs the privilege.
 func (r *request) findTask(privilege string) (*task, error) {

@@ -36,7 +36,8 @@ func (c *Cluster) upload(r *request) (any, error) {
 	case r.upload == nil:
 		return nil, failf("missing temporary file name")
 	}
-	job := &fileImport{request: r, temporary: fmt.Sprintf("/var/tmp/pveupload-%016x%016x", c.random.Uint64(), c.random.Uint64())}
+	job := &fileImport{request: r}
+	job.temporary = fmt.Sprintf("/var/tmp/pveupload-%016x%016x", c.random.Uint64(), c.random.Uint64())
 	if job.volume, err = r.incomingVolume(nodeName, s); err != nil {
 		return nil, err
 	}
@@ -55,8 +56,8 @@ func (c *Cluster) upload(r *request) (any, error) {
 func (job *fileImport) relayed() bool { return job.target != job.via }
 
 func (job *fileImport) sshOptions() string {
-	return fmt.Sprintf("-o 'BatchMode=yes' -o 'HostKeyAlias=%s' -o 'UserKnownHostsFile=/etc/pve/nodes/%[1]s/ssh_known_hosts' "+
-		"-o 'GlobalKnownHostsFile=none'", job.target.Name)
+	return fmt.Sprintf("-o 'BatchMode=yes' -o 'HostKeyAlias=%s' "+
+		"-o 'UserKnownHostsFile=/etc/pve/nodes/%[1]s/ssh_known_hosts' -o 'GlobalKnownHostsFile=none'", job.target.Name)
 }
 
 // prepareTarget stands for the two SSH calls that precede the answer to an upload for another node.

@@ -163,7 +163,10 @@ func TestListedNamesLagAndOutliveTheirVM(t *testing.T) {
 		r.exit(r.cloneTo("100", "name", "first"))
 		assert.NotContains(t, r.resource("qemu/100"), "name")
 		assert.Equal(t, "debian-13", r.resource("qemu/100")["tags"], "tags are fresh")
-		time.Sleep(10 * time.Second)
+		time.Sleep(8 * time.Second)
+		assert.Equal(t, "first", r.resource("qemu/100")["name"])
+		assert.NotContains(t, r.resource("qemu/100"), "name", "it comes and goes")
+		time.Sleep(2 * time.Second)
 
 		r.exit(r.ok("DELETE /nodes/pve1/qemu/100"))
 		assert.Nil(t, r.resource("qemu/100"))

@@ -104,7 +104,8 @@ func (x *exchange) receiveForm() (refusal reply, ok bool) {
 	}
 	kind, _ := parseContentType(header)
 	if kind != "" && kind != "application/json" && kind != "application/x-www-form-urlencoded" {
-		return c.plainReply(http.StatusVariantAlsoNegotiates, fmt.Sprintf("upload 'Content-Type '%s' not implemented", header)), false
+		message := fmt.Sprintf("upload 'Content-Type '%s' not implemented", header)
+		return c.plainReply(http.StatusVariantAlsoNegotiates, message), false
 	}
 	body, err := io.ReadAll(x.http.Body)
 	if err != nil {

@@ -226,7 +226,8 @@ func (v *volume) reassign(vmid int) {
 
 // list returns the volumes that the node sees, ordered by name.
 func (s *storage) list(node string) []*volume {
-	list := slices.DeleteFunc(slices.Collect(maps.Values(s.volumes)), func(v *volume) bool { return v.node != s.place(node) })
+	list := slices.Collect(maps.Values(s.volumes))
+	list = slices.DeleteFunc(list, func(v *volume) bool { return v.node != s.place(node) })
 	slices.SortFunc(list, func(a, b *volume) int { return cmp.Compare(a.name, b.name) })
 	return list
 }

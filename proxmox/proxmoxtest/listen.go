@@ -199,7 +199,9 @@ func (c *Cluster) Env() ([]string, error) {
 		return nil, fmt.Errorf("proxmoxtest: writing the CA file: %w", err)
 	}
 	id, secret := c.Token()
-	env := []string{"PROXMOX_URL=" + c.URL(), "PROXMOX_TOKEN=" + id, "PROXMOX_SECRET=" + secret, "PROXMOX_CA_FILE=" + c.caFile}
+	env := []string{
+		"PROXMOX_URL=" + c.URL(), "PROXMOX_TOKEN=" + id, "PROXMOX_SECRET=" + secret, "PROXMOX_CA_FILE=" + c.caFile,
+	}
 	if last := c.nodes[len(c.nodes)-1]; last.address.Addr() != last.ip {
 		var nodes []string
 		for _, n := range c.nodes {

@@ -58,7 +58,8 @@ func credential(header, key string) string {
 // credentials returns a request's ticket or else its token.
 func credentials(header http.Header) (ticket, token string) {
 	authorization := header.Get("Authorization")
-	if ticket = cmp.Or(credential(header.Get("Cookie"), "PVEAuthCookie"), credential(authorization, "PVEAuthCookie")); ticket != "" {
+	ticket = cmp.Or(credential(header.Get("Cookie"), "PVEAuthCookie"), credential(authorization, "PVEAuthCookie"))
+	if ticket != "" {
 		return ticket, ""
 	}
 	return "", credential(authorization, "PVEAPIToken")

@@ -59,21 +59,22 @@ func builtInRoles(v Version) map[string][]string {
 		vmAdmin = append(vmAdmin, "VM.GuestAgent.Unrestricted", "VM.Replicate")
 	}
 	roles := map[string][]string{
-		"NoAccess":          nil,
-		"PVEAuditor":        auditor,
-		"PVEVMUser":         vmUser,
-		"PVEVMAdmin":        slices.Concat(vmUser, vmAdmin),
-		"PVETemplateUser":   {"VM.Audit", "VM.Clone"},
-		"PVEDatastoreUser":  {"Datastore.AllocateSpace", "Datastore.Audit"},
-		"PVEDatastoreAdmin": {"Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.AllocateTemplate", "Datastore.Audit"},
-		"PVEPoolUser":       {"Pool.Audit"},
-		"PVEPoolAdmin":      {"Pool.Allocate", "Pool.Audit"},
-		"PVESDNUser":        {"SDN.Audit", "SDN.Use"},
-		"PVESDNAdmin":       {"SDN.Allocate", "SDN.Audit", "SDN.Use"},
-		"PVEMappingUser":    {"Mapping.Audit", "Mapping.Use"},
-		"PVEMappingAdmin":   {"Mapping.Audit", "Mapping.Modify", "Mapping.Use"},
-		"PVESysAdmin":       {"Sys.Audit", "Sys.Console", "Sys.Syslog"},
-		"PVEUserAdmin":      {"Group.Allocate", "Realm.AllocateUser", "User.Modify"},
+		"NoAccess":         nil,
+		"PVEAuditor":       auditor,
+		"PVEVMUser":        vmUser,
+		"PVEVMAdmin":       slices.Concat(vmUser, vmAdmin),
+		"PVETemplateUser":  {"VM.Audit", "VM.Clone"},
+		"PVEDatastoreUser": {"Datastore.AllocateSpace", "Datastore.Audit"},
+		"PVEDatastoreAdmin": {"Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.AllocateTemplate",
+			"Datastore.Audit"},
+		"PVEPoolUser":     {"Pool.Audit"},
+		"PVEPoolAdmin":    {"Pool.Allocate", "Pool.Audit"},
+		"PVESDNUser":      {"SDN.Audit", "SDN.Use"},
+		"PVESDNAdmin":     {"SDN.Allocate", "SDN.Audit", "SDN.Use"},
+		"PVEMappingUser":  {"Mapping.Audit", "Mapping.Use"},
+		"PVEMappingAdmin": {"Mapping.Audit", "Mapping.Modify", "Mapping.Use"},
+		"PVESysAdmin":     {"Sys.Audit", "Sys.Console", "Sys.Syslog"},
+		"PVEUserAdmin":    {"Group.Allocate", "Realm.AllocateUser", "User.Modify"},
 	}
 	all := strings.Fields("Permissions.Modify Realm.Allocate Sys.AccessNetwork Sys.Incoming Sys.Modify Sys.PowerMgmt")
 	all = append(all, slices.Concat(slices.Collect(maps.Values(roles))...)...)

@@ -17,6 +17,8 @@ type statistics struct {
 	// vms outlives the VMs, which is why a reused ID shows its predecessor.
 	vms   map[int]publishedVM
 	nodes map[*node]publishedNode
+	// reads counts the lists that were served while some API workers had the next figures and some had not.
+	reads int
 }
 
 type publishedVM struct {
@@ -59,6 +61,16 @@ func (c *Cluster) published() *statistics {
 		c.publishStatistics(time.Now())
 	}
 	return &c.statistics
+}
+
+// readsAhead is true for every other list in the last 2 s of a cycle. Each of a real node's API workers caches the
+// figures for that long, so a new VM's name comes and goes before it stays.
+func (s *statistics) readsAhead() bool {
+	if time.Until(s.due) > 2*time.Second {
+		return false
+	}
+	s.reads++
+	return s.reads%2 == 1
 }
 
 // RefreshStatistics brings the resource list up to date now, as the next statistics cycle would.

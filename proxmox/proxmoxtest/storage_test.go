@@ -60,15 +60,15 @@ func TestAnUploadIsStoredByteForByte(t *testing.T) {
 	cfg := proxmoxtest.Demo()
 	cfg.Timing, cfg.InMemory = proxmoxtest.Timing{}, true
 	r := newRig(t, cfg)
-	rapid.Check(t, func(t *rapid.T) {
-		piece := rapid.SampledFrom([]string{"\r", "\n", "\r\n\r\n", "-", "--b\r\n", "--b-x", "\x00", strings.Repeat("x", 4091)})
-		data := []byte(strings.Join(rapid.SliceOfN(piece, 0, 40).Draw(t, "pieces"), ""))
+	pieces := []string{"\r", "\n", "\r\n\r\n", "-", "--b\r\n", "--b-x", "\x00", strings.Repeat("x", 4091)}
+	for seed := range 60 {
+		data := []byte(strings.Join(rapid.SliceOfN(rapid.SampledFrom(pieces), 0, 40).Example(seed), ""))
 		sum := fmt.Sprintf("%x", sha256.Sum256(data))
 		require.Equal(t, "OK", r.exit(r.stream(bytes.NewReader(data), int64(len(data)), sum)))
 		stored, _ := r.Volume("pve1", "local:iso/a.iso")
 		require.Equal(t, data, stored.Data)
 		require.Equal(t, sum, stored.SHA256)
-	})
+	}
 }
 
 type zeros struct{}

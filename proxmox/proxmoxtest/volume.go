@@ -137,7 +137,8 @@ func (s *storage) parseVolume(node, name string) (*volume, error) {
 	}
 	v.content = strings.Join(m[1:], "")
 	extension := strings.TrimPrefix(path.Ext(name), ".")
-	v.format = cmp.Or(map[string]string{"iso": "iso", "snippets": "snippet", "vztmpl": "t" + extension}[v.content], extension)
+	formats := map[string]string{"iso": "iso", "snippets": "snippet", "vztmpl": "t" + extension}
+	v.format = cmp.Or(formats[v.content], extension)
 	return v, nil
 }
 

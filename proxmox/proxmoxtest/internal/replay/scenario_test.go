@@ -104,14 +104,19 @@ type exception struct {
 }
 
 var exceptions = []exception{
-	{"errors-api", []int{92}, "The real server's 501 was lost as it closed over the unread body. connection.jsonl has that 501."},
-	{"node-offline", []int{7, 8}, "A node is up or down here, never frozen or stopped while still a member. A Fault gives these answers."},
-	{"upload-concurrent", []int{8, 9, 10, 32}, "A race: the eighth relayed upload passed 5 s there, and takes 4.8 s here. The rest follows."},
+	{"errors-api", []int{92},
+		"The real server's 501 was lost as it closed over the unread body. connection.jsonl has that 501."},
+	{"node-offline", []int{7, 8},
+		"A node is up or down here, never frozen or stopped while still a member. A Fault gives these answers."},
+	{"upload-concurrent", []int{8, 9, 10, 32},
+		"A race: the eighth relayed upload passed 5 s there, and takes 4.8 s here. The rest follows."},
 	{"upload-late-crlf", []int{7, 8, 16, 17, 18, 20, 22, 23, 24, 25, 30},
 		"A race between two tasks. The simulator always gives the worst ending, that of lines 1 to 5 and 10 to 14."},
 	{"clone-concurrent", []int{90}, "a statistics cycle fell while ten clones ran, and caught each at another step"},
 }
 
 func isException(scenario string, line int) bool {
-	return slices.ContainsFunc(exceptions, func(e exception) bool { return e.scenario == scenario && slices.Contains(e.lines, line) })
+	return slices.ContainsFunc(exceptions, func(e exception) bool {
+		return e.scenario == scenario && slices.Contains(e.lines, line)
+	})
 }

@@ -46,7 +46,7 @@ var (
 func (p *player) compose(e exchange) request {
 	header := p.credentials(e.Auth)
 	target, body := "/api2/json"+p.translate(e.Path), []byte(p.encodeForm(e))
-	inBody := e.Method == "POST" || e.Method == "PUT" || e.Wire == "parameters in the body"
+	inBody := e.Method == http.MethodPost || e.Method == http.MethodPut || e.Wire == "parameters in the body"
 	if (!inBody || e.Parts != nil) && len(body) > 0 {
 		target, body = target+"?"+string(body), nil
 	}
