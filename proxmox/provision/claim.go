@@ -1,0 +1,116 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// claim returns the step that makes the VM, with its mark written by the clone or create call itself. Success proves
+// nothing yet: the next turn surveys the window again.
+func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
+	r.memory.Phase = PhaseCreating
+	vmid, err := r.vmidIn(s)
+	if err != nil {
+		return nil, err
+	}
+	if r.placed == nil {
+		decisions, errs := r.p.reserve(ctx, s.listing, []*goal{r.goal})
+		if errs[0] != nil {
+			return nil, errs[0]
+		}
+		r.placed = decisions[0]
+	}
+	d := *r.placed
+	if image, ok := r.Source.(Image); ok {
+		if _, err := image.volume(s.listing, d.Node); err != nil {
+			return nil, err
+		}
+	}
+	description := r.newMark(vmid, boot, d.Decision).describe(r.Description)
+
+	next := &step{phase: PhaseCreating, summary: creation(d.Decision, vmid)}
+	arrival := proxmox.VMRef{Node: d.Node, ID: vmid}
+	if d.Clone != nil {
+		arrival.Node = d.Clone.Target
+		next.busies = s.storageKey(d.Clone.Node, cmp.Or(d.Clone.Storage, (&scene{machine: d.template}).bootStorage()))
+	}
+	next.do = func(ctx context.Context, r *run) error {
+		if err := r.awaitIdle(ctx, PhaseCreating, vmid, arrival.Node, d.Node); err != nil {
+			return err
+		}
+		for _, unchecked := range d.Unchecked {
+			r.warn(ctx, "placement: %s", unchecked)
+		}
+		r.p.placer.ledger.Bind(r.id.name, vmid)
+		r.memory.Made, r.ref, r.placed = vmid, arrival, nil
+		if d.Clone == nil {
+			return r.started(r.create(ctx, arrival, description))
+		}
+		return r.started(r.p.client.VMs.Clone(ctx, d.template.ref, proxmox.CloneOptions{
+			VMID: vmid, Name: r.Name, Description: description, Pool: r.Pool,
+			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
+		}))
+	}
+	return next, nil
+}
+
+func (g *goal) vmidIn(s *survey) (int, error) {
+	vmid, ok := s.freeID()
+	switch {
+	case ok:
+		return vmid, nil
+	case g.VMID != 0:
+		return 0, fmt.Errorf("%w: %d is another guest's", ErrRangeFull, g.VMID)
+	}
+	return 0, fmt.Errorf("%w: all of %s are taken, so widen VMIDRange", ErrRangeFull, g.ids)
+}
+
+func creation(d placement.Decision, vmid int) string {
+	switch {
+	case d.Clone == nil:
+		return fmt.Sprintf("create VM %d on %s", vmid, d.Node)
+	case d.Clone.Full:
+		return fmt.Sprintf("clone %d in full to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+	}
+	return fmt.Sprintf("clone %d linked to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+}
+
+// newMark holds the rest of the decision, so that a rerun finishes the same VM in the same place.
+func (g *goal) newMark(vmid, boot int, d placement.Decision) mark {
+	m := mark{
+		identity: g.id, vmid: vmid, claim: claimNew, group: g.Placement.Group, source: g.sourceFingerprint(), pool: g.Pool,
+		boot: max(boot, 1), seedStorage: d.SeedStorage, diskHome: map[disks.Slot]string{},
+	}
+	if d.Migration != nil {
+		m.node, m.storage = d.Node, d.Migration.Storage
+	}
+	for _, disk := range d.Disks {
+		m.diskHome[disks.Slot(disk.Name)] = disk.Storage
+	}
+	return m
+}
+
+// emptyConfig is what a VM that is not cloned starts from.
+func (g *goal) emptyConfig() (*proxmox.VMConfig, error) {
+	config := &proxmox.VMConfig{OSType: "l26", SCSIController: "virtio-scsi-single", Serial: map[int]string{0: "socket"}}
+	if blank, ok := g.Source.(Blank); ok && blank.ISO != "" {
+		if err := config.SetCDROM("ide2", blank.ISO); err != nil {
+			return nil, err
+		}
+	}
+	return config, config.Overlay(g.config)
+}
+
+func (r *run) create(ctx context.Context, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
+	config, err := r.emptyConfig()
+	if err != nil {
+		return "", err
+	}
+	config.Name, config.Description = r.Name, description
+	return r.p.client.VMs.Create(ctx, ref, config, proxmox.CreateOptions{Pool: r.Pool})
+}

@@ -1,0 +1,162 @@
+package provision
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// The provisioner's own failures, for errors.Is. Those of the packages proxmox, disks, placement and guest pass through.
+var (
+	// ErrUnmarked means that a VM of that name exists without this owner's mark. See [Provisioner.Adopt].
+	ErrUnmarked = errors.New("a VM of that name has no owner mark")
+	// ErrNotOurs means that a VM's mark names another owner or another name.
+	ErrNotOurs = errors.New("the VM is someone else's")
+	// ErrRangeFull means that every VMID that the spec allows is taken.
+	ErrRangeFull = errors.New("no free VMID")
+	// ErrLeftoverLock means that a VM is locked and no task explains it, as after a worker was killed. Only root can
+	// clear it, with `qm unlock`. It is a [proxmox.ErrLocked].
+	ErrLeftoverLock = fmt.Errorf("%w, and no task holds the lock", proxmox.ErrLocked)
+	// ErrNeedsRestart matches a [*ChangeError] that [Spec].AllowRestart would settle.
+	ErrNeedsRestart = errors.New("the change needs a restart")
+	// ErrNeedsReplacement matches a [*ChangeError] that only a new VM would settle.
+	ErrNeedsReplacement = errors.New("the change needs a new VM")
+)
+
+// Error is a failure to bring one VM to its spec.
+type Error struct {
+	Name  string
+	VM    proxmox.VMRef // zero if no VM was found or made
+	Phase Phase
+	Err   error
+
+	permanent bool
+}
+
+// Error names the VM and the phase.
+func (e *Error) Error() string {
+	who := e.Name
+	if e.VM.ID != 0 {
+		who += " (" + e.VM.String() + ")"
+	}
+	return fmt.Sprintf("%s: %s: %v", who, e.Phase, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// IsPermanent reports whether trying again is futile until someone changes the spec, the privileges or the VM. A cluster
+// that is out of room, reach or quorum is not permanent. A failure of unknown cause is, the third time in a row.
+func IsPermanent(err error) bool {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.permanent
+	}
+	return err != nil && classify(err) == hopeless
+}
+
+// SpecError lists all that is wrong with a spec. Nothing was written. It is a [proxmox.ErrInvalid].
+type SpecError struct {
+	Name   string
+	Fields []FieldError
+}
+
+// FieldError is one fault of a spec.
+type FieldError struct {
+	Field   string // such as "Disks[1]" or "CloudInit.Config.Users[0].Name"
+	Problem string
+}
+
+// Error gives each fault on a line of its own.
+func (e *SpecError) Error() string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "invalid spec %q:", e.Name)
+	for _, f := range e.Fields {
+		fmt.Fprintf(&text, "\n  %s: %s", f.Field, f.Problem)
+	}
+	return text.String()
+}
+
+// Unwrap returns [proxmox.ErrInvalid].
+func (e *SpecError) Unwrap() error { return proxmox.ErrInvalid }
+
+// ChangeError lists the changes that were refused for their impact.
+type ChangeError struct {
+	Changes []Change
+}
+
+// Error names each change, and the way out.
+func (e *ChangeError) Error() string {
+	var parts []string
+	for _, c := range e.Changes {
+		parts = append(parts, c.Description)
+	}
+	advice := "set AllowRestart, or stop the VM"
+	if errors.Is(e, ErrNeedsReplacement) {
+		advice = "destroy it first, or put the spec back"
+	}
+	return fmt.Sprintf("%v (%s): %s", e.Unwrap(), strings.Join(parts, "; "), advice)
+}
+
+// Unwrap returns [ErrNeedsReplacement] or [ErrNeedsRestart].
+func (e *ChangeError) Unwrap() error {
+	if Plan(e.Changes).Impact() == NeedsReplacement {
+		return ErrNeedsReplacement
+	}
+	return ErrNeedsRestart
+}
+
+// faults collects what is wrong with a spec.
+type faults []FieldError
+
+func (f *faults) add(field, format string, args ...any) {
+	*f = append(*f, FieldError{field, fmt.Sprintf(format, args...)})
+}
+
+func (f *faults) when(bad bool, field, format string, args ...any) {
+	if bad {
+		f.add(field, format, args...)
+	}
+}
+
+func (f *faults) vmid(field string, vmid int) {
+	f.when(vmid != 0 && (vmid < lowestVMID || vmid > highestVMID), field,
+		"%d is not within %d-%d", vmid, lowestVMID, highestVMID)
+}
+
+// err files each error that err joins, under the finest field that it names, and reports whether there was one.
+func (f *faults) err(field string, err error) bool {
+	for _, err := range flatten(err) {
+		if e, ok := errors.AsType[*cloudinit.FieldError](err); ok {
+			f.add(field+"."+e.Field, "%s", e.Problem)
+		} else if e, ok := errors.AsType[*proxmox.Error](err); ok && len(e.Fields) > 0 {
+			for _, key := range slices.Sorted(maps.Keys(e.Fields)) {
+				f.add(field, "%s: %s", key, cmp.Or(e.Fields[key], e.Message))
+			}
+		} else {
+			f.add(field, "%v", err)
+		}
+	}
+	return err != nil
+}
+
+// flatten undoes errors.Join, whose text is that of its parts, a line each.
+func flatten(err error) []error {
+	joined, ok := err.(interface{ Unwrap() []error })
+	switch {
+	case err == nil:
+		return nil
+	case !ok || errors.Join(joined.Unwrap()...).Error() != err.Error():
+		return []error{err}
+	}
+	var all []error
+	for _, part := range joined.Unwrap() {
+		all = append(all, flatten(part)...)
+	}
+	return all
+}

@@ -1,0 +1,144 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// Provisioner makes, changes and destroys the VMs of one owner. It is safe for concurrent use. Share one, so that
+// VMs which are placed at the same time see each other. It holds nothing that a restart would miss.
+type Provisioner struct {
+	client *proxmox.Client
+	owner  string
+	err    error // what is wrong with New's arguments; every call returns it
+
+	policy       placement.Policy
+	snippets     SnippetWriter
+	concurrency  int
+	storageLimit int
+	events       func(context.Context, Event)
+	eventTurn    gate
+
+	view     view
+	placer   placer
+	storages sync.Map // storage to gate
+}
+
+// SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
+// the same file again must be harmless. Files are deleted through the API.
+type SnippetWriter interface {
+	WriteSnippet(ctx context.Context, node string, volume disks.VolumeID, data []byte) error
+}
+
+// An Option configures a [Provisioner].
+type Option func(*Provisioner)
+
+// WithPolicy sets how nodes are filled. The default spreads VMs, and overcommits only CPUs.
+func WithPolicy(policy placement.Policy) Option { return func(p *Provisioner) { p.policy = policy } }
+
+// WithSnippetWriter allows specs that deliver their seed as snippets.
+func WithSnippetWriter(w SnippetWriter) Option { return func(p *Provisioner) { p.snippets = w } }
+
+// WithConcurrency sets how many VMs [Provisioner.EnsureAll] works on at once. Those that only wait for their guest
+// do not count. The default is 8.
+func WithConcurrency(n int) Option { return func(p *Provisioner) { p.concurrency = n } }
+
+// WithStorageLimit sets how many clones, imports and moves the blocking calls run on one storage at once. Beyond a few,
+// they time out on the storage's lock. The default is 4.
+func WithStorageLimit(n int) Option { return func(p *Provisioner) { p.storageLimit = n } }
+
+// WithEvents reports progress, with the context of the call that made it. Calls never overlap, and must be quick.
+func WithEvents(report func(context.Context, Event)) Option {
+	return func(p *Provisioner) { p.events = report }
+}
+
+// New returns a provisioner for the VMs of an owner, such as a cluster's or a workspace's name. Letter case and
+// surrounding blanks do not count. It makes no request; if an argument is bad, every call says so.
+func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
+	p := &Provisioner{client: client, owner: normalise(owner), concurrency: 8, storageLimit: 4, eventTurn: newGate(1)}
+	for _, opt := range opts {
+		opt(p)
+	}
+	p.view.init(client)
+	err := p.placer.init(p.policy)
+	switch {
+	case client == nil:
+		p.err = fmt.Errorf("%w: the provisioner has no client", proxmox.ErrInvalid)
+	case p.owner == "" || len(p.owner) > maxLabel:
+		p.err = fmt.Errorf("%w: the provisioner's owner needs 1 to %d bytes", proxmox.ErrInvalid, maxLabel)
+	case p.concurrency < 1 || p.storageLimit < 1:
+		p.err = fmt.Errorf("%w: the provisioner's concurrency and storage limit must be 1 or more", proxmox.ErrInvalid)
+	case err != nil:
+		p.err = fmt.Errorf("%w: %w", proxmox.ErrInvalid, err)
+	}
+	return p
+}
+
+// Phase is what is being done to a VM. More may be added.
+type Phase string
+
+// The phases, in their usual order.
+const (
+	PhaseLocating    Phase = "locating"
+	PhaseCreating    Phase = "creating"
+	PhaseConfiguring Phase = "configuring"
+	PhaseMigrating   Phase = "migrating"
+	PhaseDisks       Phase = "preparing disks"
+	PhaseSeeding     Phase = "seeding"
+	PhaseStarting    Phase = "starting"
+	PhaseBooting     Phase = "booting"
+	PhaseStopping    Phase = "stopping"
+	PhaseDestroying  Phase = "destroying"
+	PhaseDone        Phase = "done"
+)
+
+// Event is a step that begins, or a wait. It holds no secret.
+type Event struct {
+	Name    string
+	VM      proxmox.VMRef // zero until there is one
+	Phase   Phase
+	Message string
+	// Warning marks what deserves a look although the run goes on: a lint finding, a task's warning, a retry.
+	Warning bool
+}
+
+// String gives the event as a line of a log.
+func (e Event) String() string {
+	if e.Warning {
+		return e.Name + ": warning: " + e.Message
+	}
+	return e.Name + ": " + e.Message
+}
+
+func (p *Provisioner) emit(ctx context.Context, e Event) {
+	if p.events != nil && p.eventTurn.enter(ctx) == nil {
+		defer p.eventTurn.leave()
+		p.events(ctx, e)
+	}
+}
+
+// gate is a semaphore. Unlike a mutex, it lets a waiter give up, and lets a fake clock move on.
+type gate chan struct{}
+
+func newGate(n int) gate { return make(gate, n) }
+
+func (g gate) enter(ctx context.Context) error {
+	select {
+	case g <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (g gate) leave() { <-g }
+
+func (p *Provisioner) storageGate(key string) gate {
+	g, _ := p.storages.LoadOrStore(key, newGate(p.storageLimit))
+	return g.(gate)
+}

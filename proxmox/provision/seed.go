@@ -1,0 +1,270 @@
+package provision
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// rendered is a seed for one VM.
+type rendered struct {
+	cloudinit.Seed
+	fingerprint string
+}
+
+// render is repeatable, so that a seed which differs from the one in the mark has really changed.
+func (g *goal) render(s *scene) (rendered, error) {
+	c, vm := g.CloudInit, s.describe(nil)
+	if c.Native != nil {
+		values := (&proxmox.VMConfig{CloudInit: *c.Native}).Values()
+		parts := []string{string(byNative), vm.UUID, string(c.Native.Password)}
+		for _, key := range slices.Sorted(maps.Keys(values)) {
+			parts = append(parts, key, values[key])
+		}
+		return rendered{fingerprint: fingerprint(parts...)}, nil
+	}
+	seed, err := g.renderFiles(vm)
+	if err != nil {
+		return rendered{}, hopeless.errorf("cannot render the seed: %w", err)
+	}
+	return rendered{seed, fingerprint(vm.UUID, string(seed.UserData), string(seed.MetaData), string(seed.NetworkConfig),
+		string(seed.VendorData))}, nil
+}
+
+func (g *goal) renderFiles(vm VM) (seed cloudinit.Seed, err error) {
+	c := g.CloudInit
+	if c.Parts != nil {
+		if seed, err = c.Parts(vm); err != nil {
+			return seed, err
+		}
+	}
+	if len(seed.UserData) == 0 {
+		seed.UserData = g.userData
+	}
+	if len(seed.VendorData) == 0 {
+		seed.VendorData = c.VendorData
+	}
+	if len(seed.MetaData) == 0 {
+		meta := c.MetaData
+		meta.InstanceID, meta.Hostname = cmp.Or(meta.InstanceID, vm.UUID), cmp.Or(meta.Hostname, g.id.name)
+		meta.Extra = map[string]string{"provider-id": vm.ProviderID()}
+		maps.Copy(meta.Extra, c.MetaData.Extra)
+		if seed.MetaData, err = meta.Render(); err != nil {
+			return seed, err
+		}
+	}
+	if len(seed.NetworkConfig) == 0 && c.Network != nil {
+		network := *c.Network
+		network.Interfaces = slices.Clone(network.Interfaces)
+		for i, device := range network.Interfaces {
+			if device.MAC == nil {
+				network.Interfaces[i].MAC = vm.Config.NICs[i].MAC
+			}
+		}
+		seed.NetworkConfig, err = network.Render()
+	}
+	return seed, err
+}
+
+func (c CloudInit) content() proxmox.Content {
+	switch c.delivery() {
+	case bySnippets:
+		return proxmox.ContentSnippets
+	case byNative:
+		return proxmox.ContentImages
+	}
+	return proxmox.ContentISO
+}
+
+// prepareSeed adds to the first config write what must be in place before the seed is delivered.
+func (g *goal) prepareSeed(s *scene, next *proxmox.VMConfig, m *mark) (err error) {
+	if g.CloudInit == nil {
+		return nil
+	}
+	if m.seedStorage == "" && g.CloudInit.Native == nil {
+		if m.seedStorage = g.CloudInit.Storage; m.seedStorage == "" {
+			if m.seedStorage, err = s.cluster.storageFor(cmp.Or(m.node, s.ref.Node), g.CloudInit.content()); err != nil {
+				return err
+			}
+		}
+	}
+	if next.SCSIController == "" && g.CloudInit.Slot == "" && seedBus(next) == disks.SCSI && !hasSCSIDrive(next) {
+		next.SCSIController = "virtio-scsi-pci" // cloud kernels lack a driver for the default
+	}
+	slot, err := g.seedSlot(next)
+	if err != nil {
+		return err
+	}
+	// Proxmox cannot remove one cloud-init drive and add another in one write.
+	for drive := range s.config.Disks.All() {
+		if !isSeed(drive) || drive.Slot() == slot {
+			continue
+		}
+		value := ""
+		if next.Protection != nil && *next.Protection {
+			value = "none,media=cdrom" // protection forbids removing a drive, not emptying it
+		}
+		if err := next.Set(string(drive.Slot()), value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// seedStep delivers the seed, and attaches it in the write that marks the VM as built. It renders only when it is
+// taken: the MACs of new NICs do not exist before.
+func (g *goal) seedStep(s *scene, next *proxmox.VMConfig, m mark) step {
+	return step{
+		phase:   PhaseSeeding,
+		changes: []Change{{Field: "CloudInit", Description: fmt.Sprint("deliver ", g.CloudInit), Impact: s.impact(true)}},
+		do: func(ctx context.Context, r *run) error {
+			seed, err := g.render(s)
+			if err != nil {
+				return err
+			}
+			if len(seed.UserData) > 0 {
+				for _, finding := range cloudinit.Lint(seed.UserData) {
+					r.warn(ctx, "user-data: %s", finding)
+				}
+			}
+			slot, err := g.seedSlot(next)
+			if err != nil {
+				return err
+			}
+			if err := r.deliver(ctx, s, seed, slot, next); err != nil {
+				return err
+			}
+			if m.seed = seed.fingerprint; !slices.Contains(next.Boot, string(slot)) {
+				m.unlisted = string(slot)
+			}
+			setMark(next, m)
+			return r.p.client.VMs.Update(ctx, s.ref, next)
+		},
+	}
+}
+
+// deliver puts the seed's files on their storage, and edits next to use them.
+func (r *run) deliver(ctx context.Context, s *scene, seed rendered, slot disks.Slot, next *proxmox.VMConfig) error {
+	r.uploaded = true
+	switch c := r.CloudInit; c.delivery() {
+	case byISO:
+		volume, err := r.uploadISO(ctx, s, seed)
+		if err != nil {
+			return err
+		}
+		return next.SetCDROM(slot, volume)
+	case bySnippets:
+		if err := r.writeSnippets(ctx, s, seed, next); err != nil {
+			return err
+		}
+		return addCloudInitDrive(next, slot, s.bootStorage())
+	default:
+		if err := next.Overlay(&proxmox.VMConfig{CloudInit: *c.Native}); err != nil {
+			return err
+		}
+		next.CloudInit.Password = c.Native.Password // Overlay would keep the template's
+		return addCloudInitDrive(next, slot, cmp.Or(c.Storage, s.bootStorage()))
+	}
+}
+
+func (r *run) uploadISO(ctx context.Context, s *scene, seed rendered) (disks.VolumeID, error) {
+	image, err := seed.ISO()
+	if err != nil {
+		return "", hopeless.errorf("%w", err)
+	}
+	return r.p.client.Storage.Upload(ctx, proxmox.Upload{
+		Node: s.ref.Node, Storage: s.mark.seedStorage, Content: proxmox.ContentISO,
+		Name: s.seedName().String() + ".iso", Body: bytes.NewReader(image), Size: int64(len(image)),
+	})
+}
+
+func (r *run) writeSnippets(ctx context.Context, s *scene, seed rendered, next *proxmox.VMConfig) error {
+	files, cicustom, err := seed.Snippets(s.mark.seedStorage, s.seedName().String())
+	if err != nil {
+		return hopeless.errorf("%w", err)
+	}
+	for _, file := range files {
+		volume := disks.VolumeID(s.mark.seedStorage + ":snippets/" + file.Name)
+		if err := r.p.snippets.WriteSnippet(ctx, s.ref.Node, volume, file.Data); err != nil {
+			return err
+		}
+	}
+	// Proxmox fills a missing network-config from ipconfigN, and without those leaves the NIC down.
+	if _, hasNIC := next.NICs[0]; hasNIC && len(seed.NetworkConfig) == 0 && len(next.CloudInit.IPConfigs) == 0 {
+		next.CloudInit.IPConfigs = map[int]proxmox.IPConfig{0: {DHCP4: true}}
+	}
+	return next.Set("cicustom", cicustom)
+}
+
+func addCloudInitDrive(next *proxmox.VMConfig, slot disks.Slot, storage string) error {
+	if _, ok := next.Disks.CloudInit(); ok {
+		return nil
+	}
+	if storage == "" {
+		return hopeless.errorf("the VM has no boot disk to put a cloud-init drive beside: use the ISO")
+	}
+	return next.Set(string(slot), storage+":cloudinit")
+}
+
+// restoreSeed uploads a missing ISO again before a start, which would fail without it. The failed upload of a rival
+// deletes the file, and so may an operator.
+func (r *run) restoreSeed(ctx context.Context, s *scene) error {
+	if r.uploaded || r.CloudInit == nil || r.CloudInit.delivery() != byISO || s.mark.seedState != "" {
+		return nil
+	}
+	if _, attached := s.seedDrive(); !attached {
+		return nil
+	}
+	files, err := r.p.seedsOf(ctx, s.machine)
+	if err != nil || len(files) > 0 {
+		return err
+	}
+	seed, err := r.render(s)
+	if err == nil {
+		_, err = r.uploadISO(ctx, s, seed)
+	}
+	return err
+}
+
+// removeSeed takes two steps, each noted in the mark, so that a rerun neither leaks the files nor brings them back.
+func (g *goal) removeSeed(s *scene) ([]step, error) {
+	m := s.mark
+	switch {
+	case m.seedState == seedEjected:
+		return []step{{
+			phase:   PhaseSeeding,
+			changes: []Change{{Field: "CloudInit", Description: "delete the seed's files", Impact: InPlace}},
+			do: func(ctx context.Context, r *run) error {
+				files, err := r.p.seedsOf(ctx, s.machine)
+				if err != nil {
+					return err
+				} else if len(files) > 0 {
+					return deleteSeedsStep(PhaseSeeding, files).do(ctx, r)
+				}
+				return r.remark(ctx, s.machine, func(m *mark) { m.seedState = seedRemoved })
+			},
+		}}, nil
+	case m.seedState != "" || !m.ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
+		return nil, nil
+	}
+	next := s.config.Clone()
+	if drive, ok := s.seedDrive(); ok { // a running VM can eject, but not lose the drive
+		if err := next.SetCDROM(drive.Slot(), ""); err != nil {
+			return nil, err
+		}
+	}
+	if strings.Contains(string(next.CloudInit.Custom.User), s.seedName().String()) {
+		next.CloudInit.Custom = proxmox.CloudInitSnippets{}
+	}
+	m.seedState = seedEjected
+	setMark(next, m)
+	return updateSteps(s, PhaseSeeding, next, "eject the seed"), nil
+}

@@ -1,0 +1,130 @@
+package provision
+
+import (
+	"cmp"
+	"net/url"
+	"path"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// Source is where a new VM's disks come from: a [Template], an [Image] or [Blank].
+type Source interface {
+	// clean returns the source as a value, with what was typed normalised, and reports its faults.
+	clean(*faults) Source
+	// fingerprint is kept in the mark, to notice a change of source. It is a stored format.
+	fingerprint() string
+}
+
+// Template is a template to clone. It must match every field that is set. Each node may have a copy of its own;
+// placement chooses the copy with the node, and migrates the clone if no copy is within reach.
+type Template struct {
+	VMID int // this may also be an ordinary VM, which gets a full clone
+	Name string
+	Tags []string // it has all of these
+	// Clone is linked where that works, unless it says otherwise. For a full clone onto another storage, name that
+	// storage in the spec's Disks.
+	Clone placement.CloneMode
+}
+
+// String describes what the template is sought by.
+func (t Template) String() string {
+	return proxmox.VMSelector{VMID: t.VMID, Name: t.Name, Tags: t.Tags}.String()
+}
+
+func (t Template) clean(f *faults) Source {
+	t.Name, t.Tags = normalise(t.Name), cleanTags(t.Tags)
+	t.Clone = placement.CloneMode(normalise(string(t.Clone)))
+	f.when(t.VMID == 0 && t.Name == "" && len(t.Tags) == 0, "Source", "name the template by VMID, Name or Tags")
+	f.vmid("Source.VMID", t.VMID)
+	f.when(!slices.Contains([]placement.CloneMode{placement.CloneAny, placement.CloneLinked, placement.CloneFull}, t.Clone),
+		"Source.Clone", "%q is neither linked nor full", t.Clone)
+	return t
+}
+
+func (t Template) fingerprint() string {
+	return fingerprint("template", strconv.Itoa(t.VMID), t.Name, strings.Join(t.Tags, ";"))
+}
+
+// Image is a cloud image that becomes the boot disk, through the API alone. That needs Proxmox VE 8.4 and a storage
+// with the content type "import". The file stays there, for further VMs.
+//
+// The VM gets a virtio SCSI controller and a serial port, as cloud images expect, and only the NICs of its spec.
+type Image struct {
+	// URL is fetched by the node, and needs a Checksum.
+	URL string
+	// Path is a local file to upload instead. Even [Provisioner.Reconcile] blocks for that upload.
+	Path     string
+	Checksum proxmox.Checksum
+	// Format is needed where the extension does not tell it, as with ".img", which is often qcow2.
+	Format disks.Format
+	// Storage takes the file. Unset, it is a shared storage if there is one.
+	Storage string
+}
+
+// String names the image's file, without the rest of its URL, which may hold a password.
+func (i Image) String() string {
+	if u, err := url.Parse(i.URL); err == nil && i.Path == "" {
+		return path.Base(u.Path)
+	}
+	return filepath.Base(i.Path)
+}
+
+func (i Image) clean(f *faults) Source {
+	i.URL, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.Storage)
+	if (i.URL == "") == (i.Path == "") {
+		f.add("Source", "give either a URL or a Path")
+		return i
+	}
+	if u, err := url.Parse(i.URL); i.URL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		f.add("Source.URL", "is not an http or https URL; for a local file, use Path")
+	}
+	sum, err := proxmox.ParseChecksum(string(i.Checksum))
+	i.Checksum = sum
+	f.err("Source.Checksum", err)
+	f.when(err == nil && i.URL != "" && sum == "", "Source.Checksum",
+		"is required with a URL: a damaged image imports without complaint, and then does not boot")
+
+	extension := normalise(strings.TrimPrefix(path.Ext(i.String()), "."))
+	i.Format = disks.Format(cmp.Or(normalise(string(i.Format)), extension))
+	switch {
+	case slices.Contains([]string{"gz", "xz", "zst", "bz2", "lzo", "zip", "tar"}, extension):
+		f.add("Source", "%s is packed, and Proxmox imports only plain images: unpack it, and give its Path", i)
+	case !slices.Contains([]disks.Format{disks.FormatQCOW2, disks.FormatRaw, disks.FormatVMDK}, i.Format):
+		f.add("Source.Format", "say whether %s is qcow2, raw or vmdk (`qemu-img info` tells)", i)
+	}
+	return i
+}
+
+func (i Image) fingerprint() string {
+	return fingerprint("image", cmp.Or(string(i.Checksum), i.String()))
+}
+
+// Blank is a VM with empty disks, and the same defaults as for an [Image].
+type Blank struct {
+	// ISO is put in ide2, and boots when the first disk does not. It is set only when the VM is made.
+	ISO disks.VolumeID
+}
+
+func (b Blank) clean(f *faults) Source {
+	if b.ISO != "" {
+		var err error
+		b.ISO, err = disks.ParseVolumeID(string(b.ISO))
+		f.err("Source.ISO", err)
+	}
+	return b
+}
+
+func (Blank) fingerprint() string { return fingerprint("blank") }
+
+func cleanTags(tags []string) []string {
+	return slices.Compact(slices.Sorted(strings.FieldsFuncSeq(normalise(strings.Join(tags, ";")), func(r rune) bool {
+		return r == ';' || r == ',' || r == ' '
+	})))
+}

@@ -1,0 +1,151 @@
+package provision
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+)
+
+// Spec says how a VM should be. Pass the same one on every run. Name and Source are required. Whatever else is unset
+// is not written, and stays as the template or an operator left it.
+type Spec struct {
+	// Name is a DNS name. With the provisioner's owner it identifies the VM, whatever its letter case.
+	Name string
+	// Source is a [Template], an [Image] or [Blank]. Another source for an existing VM needs a replacement.
+	Source Source
+
+	// VMID fixes the ID. Otherwise a new VM gets a free one within VMIDRange.
+	VMID      int
+	VMIDRange Range
+	// Placement says where a new VM may go. A VM that exists is never moved.
+	Placement placement.Rules
+
+	Cores     int // per socket
+	Sockets   int
+	CPU       proxmox.CPU
+	MemoryMiB int
+	Machine   proxmox.Machine
+	Firmware  Firmware
+	// Agent turns Proxmox's channel to the guest agent on or off. A new VM gets it anyway if Ready needs it.
+	Agent *bool
+
+	// Disks are matched by slot. Disks that they do not mention are left alone.
+	Disks []disks.Want
+	// NICs and PCI are keyed by device number, so NICs[0] is net0. Each is laid over the device that is there.
+	NICs map[int]proxmox.NIC
+	PCI  map[int]proxmox.PCIDevice
+
+	// Tags replace the VM's tags unless they are nil. The provisioner's own tags are kept apart.
+	Tags []string
+	// Description stands above the owner mark in the VM's notes.
+	Description string
+	// Pool must exist. A VM in another pool is moved to it.
+	Pool string
+	// HA makes the VM an HA resource. Leave its VMID and State unset: the state follows Power.
+	HA *proxmox.HAResource
+	// Extra sets further config keys in Proxmox's spelling, such as "onboot": "1". An empty value removes the key.
+	Extra map[string]string
+
+	CloudInit *CloudInit
+	Power     Power
+	Ready     Readiness
+
+	// AllowRestart gives leave to shut a running VM down for a change that needs it. The guest gets three minutes.
+	// Without it, such a change is an [ErrNeedsRestart], and nothing is written.
+	AllowRestart bool
+	// Rollback destroys a VM that this attempt made, after a permanent failure. By default it is kept for inspection.
+	// A VM from an earlier call is never rolled back; for [Provisioner.Reconcile], one [Progress] is one attempt.
+	Rollback bool
+}
+
+// LogValue logs only the name, since a spec may hold user-data.
+func (s Spec) LogValue() slog.Value { return slog.StringValue("spec of " + s.Name) }
+
+// Power is the state in which a VM is left.
+type Power string
+
+// The power states. The zero value means PowerOn.
+const (
+	PowerOn  Power = "on"
+	PowerOff Power = "off" // a guest that runs gets three minutes to shut down
+)
+
+// Firmware turns on UEFI and a TPM, and adds the small disks that they need beside the boot disk.
+type Firmware struct {
+	UEFI bool
+	// SecureBoot implies UEFI, and enrols the usual keys when the EFI disk is made.
+	SecureBoot bool
+	// TPM adds one of version 2.0.
+	TPM bool
+}
+
+// Readiness says what ready means. The zero value asks only that the VM runs.
+type Readiness struct {
+	// Conditions must all hold. CloudInit and Files are about the first boot, and are not asked of a VM that has been
+	// ready.
+	guest.Conditions
+	// Timeout is compared with the VM's uptime, so it holds across calls and restarts. Zero means 15 minutes.
+	Timeout time.Duration
+	// Recreate is how often a VM that fails its first boot, or times out on it, is destroyed and made anew. A VM that
+	// has been ready, was adopted, or was started without conditions is never recreated.
+	Recreate int
+}
+
+// CloudInit is the seed that a new VM boots with. Once the VM is built, another seed needs a replacement.
+type CloudInit struct {
+	// Config and UserData are combined as by [cloudinit.Combine]. UserData alone passes through untouched.
+	Config   cloudinit.Config
+	UserData []byte
+	// MetaData defaults to the SMBIOS UUID as instance ID, the VM's name as host name, and "proxmox://" with that UUID
+	// as provider-id.
+	MetaData cloudinit.MetaData
+	// Network gets the MACs that it lacks: Interfaces[i] that of net<i>. Without one, the guest uses DHCP.
+	Network    *cloudinit.Network
+	VendorData []byte
+	// Parts renders what depends on the VM itself. Each part that it returns replaces the one made from the fields
+	// above. It is called on every run, and must give the same bytes for the same UUID and MACs.
+	Parts func(VM) (cloudinit.Seed, error) `json:"-"`
+
+	// Snippets delivers the seed as snippet files instead of an ISO, and needs [WithSnippetWriter].
+	Snippets bool
+	// Native has Proxmox generate the seed from its own settings. It excludes all the fields above.
+	Native *proxmox.CloudInit
+
+	// Storage takes the ISO, the snippets or the generated drive. Unset, files go to a shared storage if there is one,
+	// since a local ISO blocks migration, and the drive goes beside the boot disk.
+	Storage string
+	// Slot is where the seed is attached. Unset, it is one that a cloud kernel can see on the VM's machine type.
+	Slot disks.Slot
+	// RemoveWhenReady ejects and deletes the seed, which holds secrets, once the guest is ready. It does not come back.
+	RemoveWhenReady bool
+}
+
+// Format prints no user-data, whatever the verb.
+func (c CloudInit) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "cloud-init by %s", c.delivery()) }
+
+// LogValue logs no user-data.
+func (c CloudInit) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
+
+type delivery string
+
+const (
+	byISO      delivery = "ISO"
+	bySnippets delivery = "snippets"
+	byNative   delivery = "native settings"
+)
+
+func (c CloudInit) delivery() delivery {
+	switch {
+	case c.Native != nil:
+		return byNative
+	case c.Snippets:
+		return bySnippets
+	}
+	return byISO
+}
