@@ -48,6 +48,7 @@ func (s *VMService) Pending(ctx context.Context, ref VMRef) (PendingConfig, erro
 		row.apply(current, next)
 	}
 	p := PendingConfig{Current: NewVMConfig(current), Next: NewVMConfig(next)}
+	p.Next.next = true
 	for _, key := range keysOfBoth(p.Current.read, p.Next.read) {
 		if old, value := p.Current.read[key], p.Next.read[key]; old != value {
 			p.Changes = append(p.Changes, ConfigChange{Key: key, Old: old, New: value, NeedsRestart: true})
@@ -87,7 +88,7 @@ func (r pendingRow) apply(current, next map[string]string) {
 //
 // Update adds disks to free slots, changes their options, and attaches, swaps and removes CD-ROMs and the cloud-init
 // drive. It refuses to replace, resize, detach or destroy a data disk, with [ErrUnsafeDiskChange]; that is the job of
-// [VMService.ApplyDisks].
+// [VMService.ApplyDisks]. Before it changes a drive it reads the pending values, unless cfg is a [PendingConfig.Next].
 //
 // Proxmox appends every CD-ROM that is written to the boot order. Unless cfg.Boot has the drive, Update puts the order
 // right again, which takes two more requests.
@@ -107,11 +108,37 @@ func (s *VMService) Update(ctx context.Context, ref VMRef, cfg *VMConfig) error 
 	if len(f) == 0 {
 		return nil
 	}
-	if err := s.c.write(ctx, http.MethodPut, ref.path("config"), f.text("digest", cfg.Digest)); err != nil || order == nil {
+	if err := s.checkPendingDrives(ctx, ref, cfg); err != nil {
+		return err
+	}
+	err = s.c.write(ctx, http.MethodPut, ref.path("config"), f.text("digest", cfg.Digest))
+	if err != nil || order == nil {
 		return err
 	}
 	if err := s.restoreBootOrder(ctx, ref, order); err != nil {
 		return fmt.Errorf("%s was updated, but its boot order may still list the CD-ROM: %w", ref, err)
+	}
+	return nil
+}
+
+// checkPendingDrives keeps a write away from a slot that only looks free. Without it, each try to add a disk that
+// cannot be hot-plugged would allocate another.
+func (s *VMService) checkPendingDrives(ctx context.Context, ref VMRef, cfg *VMConfig) error {
+	changes := slices.DeleteFunc(cfg.Changes(), func(c ConfigChange) bool { return !disks.Slot(c.Key).Valid() })
+	if cfg.next || len(changes) == 0 {
+		return nil
+	}
+	pending, err := s.Pending(ctx, ref)
+	if err != nil {
+		return err
+	}
+	for _, change := range changes {
+		slot := disks.Slot(change.Key)
+		now, _ := pending.Current.Disks.Get(slot)
+		if waiting, _ := pending.Next.Disks.Get(slot); waiting.IsDisk() && waiting.File() != now.File() {
+			return localError(ErrUnsafeDiskChange, "cannot update %s: %s is pending at %s; restart the VM or revert that slot",
+				ref, waiting.File(), slot)
+		}
 	}
 	return nil
 }

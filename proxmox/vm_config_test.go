@@ -191,6 +191,20 @@ func TestUpdateRefusesWhatWouldCostADisk(t *testing.T) {
 	}, withSeedISO)
 }
 
+func TestADiskThatIsStillPendingIsNotAllocatedAgain(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		want := settingsOf(t, "sata0", "ceph:1")
+		l.settles(func() error { return l.VMs.Update(l.ctx, labRunning, want) })
+		volumes := l.cluster.Volumes()
+		for _, value := range []string{"ceph:1", "none"} {
+			cfg := l.config(labRunning) // in which the slot is free
+			require.NoError(t, cfg.Set("sata0", value))
+			assert.ErrorIs(t, l.VMs.Update(l.ctx, labRunning, cfg), proxmox.ErrUnsafeDiskChange)
+		}
+		assert.Equal(t, volumes, l.cluster.Volumes())
+	})
+}
+
 func settingsOf(t *testing.T, pairs ...string) *proxmox.VMConfig {
 	cfg := &proxmox.VMConfig{}
 	for i := 0; i < len(pairs); i += 2 {

@@ -130,7 +130,8 @@ func TestTheRealServersVMRepliesAreRead(t *testing.T) {
 
 	pending, err := client.VMs.Pending(t.Context(), ref)
 	require.NoError(t, err)
-	assert.Equal(t, proxmox.PendingConfig{Current: cfg, Next: cfg}, pending)
+	assert.Equal(t, proxmox.PendingConfig{Current: cfg, Next: pending.Next}, pending)
+	assert.Equal(t, cfg.Values(), pending.Next.Values())
 
 	status, err := client.VMs.Status(t.Context(), ref)
 	require.NoError(t, err)

@@ -63,6 +63,7 @@ type VMConfig struct {
 
 	read map[string]string // as Proxmox gave it, and never changed; nil if the config was not read
 	text map[string]string // read, and then Set: what the fields are written over. "" records a removal
+	next bool              // read includes the pending values
 }
 
 // NewVMConfig returns the config that reading these keys and values from Proxmox would give. It cannot fail.
@@ -240,10 +241,9 @@ func (c *VMConfig) Validate() error {
 			errs = append(errs, checkSetting(change.Key, value))
 		}
 	}
-	if _, stored := c.read["balloon"]; !stored || c.read["balloon"] != values["balloon"] || c.read["memory"] != values["memory"] {
-		if c.BalloonMiB != nil && c.MemoryMiB > 0 && *c.BalloonMiB > c.MemoryMiB {
-			errs = append(errs, invalidSetting("balloon", "%d MiB is more than the memory, %d MiB", *c.BalloonMiB, c.MemoryMiB))
-		}
+	edited := c.read["balloon"] != values["balloon"] || c.read["memory"] != values["memory"]
+	if edited && c.BalloonMiB != nil && c.MemoryMiB > 0 && *c.BalloonMiB > c.MemoryMiB {
+		errs = append(errs, invalidSetting("balloon", "%d MiB is more than the memory, %d MiB", *c.BalloonMiB, c.MemoryMiB))
 	}
 	return errors.Join(errs...)
 }

@@ -9,7 +9,7 @@ import (
 
 // Clone returns a copy that can be edited without touching c. It remembers what c read.
 func (c *VMConfig) Clone() *VMConfig {
-	clone := &VMConfig{Disks: c.Disks, read: c.read, text: c.text} // these are replaced, and never changed
+	clone := &VMConfig{Disks: c.Disks, read: c.read, text: c.text, next: c.next} // these are replaced, and never changed
 	overlayValue(reflect.ValueOf(clone).Elem(), reflect.ValueOf(c).Elem())
 	return clone
 }

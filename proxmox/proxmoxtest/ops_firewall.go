@@ -28,7 +28,10 @@ func firewallRoutes() []route {
 	read, write := needs("/vms/{vmid}", "VM.Audit"), needs("/vms/{vmid}", "VM.Config.Network")
 	level := enumParam("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug", "nolog")
 	policy := enumParam("ACCEPT", "REJECT", "DROP")
-	options := withParams(sectionEdits, params{"log_level_in": level, "log_level_out": level, "policy_in": policy, "policy_out": policy})
+	options := params{
+		"log_level_in": level, "log_level_out": level, "policy_in": policy, "policy_out": policy,
+		"delete": listParam(), "digest": sectionEdits["digest"],
+	}
 	for _, name := range firewallSwitches {
 		options[name] = boolParam()
 	}
