@@ -88,9 +88,9 @@ func TestWithoutAConsoleTheDiagnosisSaysWhy(t *testing.T) {
 	} {
 		s.guest.Outcome = proxmoxtest.GuestInitramfs
 		s.play(t, func(w world) {
-			_, err := w.wait(everything)
+			_, err := guest.Wait(w.Context(), w.client, ref, everything, guest.WaitOptions{Timeout: time.Minute})
 			timeout := as[*guest.TimeoutError](w, err)
-			assert.Equal(w, patience, timeout.After)
+			assert.Equal(w, time.Minute, timeout.After)
 			assert.False(w, timeout.Diagnosis.Has(guest.CauseInitramfs))
 			require.Len(w, timeout.Diagnosis.Unchecked, 1)
 			assert.Contains(w, timeout.Diagnosis.Unchecked[0], why)
