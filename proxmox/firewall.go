@@ -47,7 +47,7 @@ func (o *FirewallOptions) properties() []property {
 		flagProperty("enable", &o.Enabled), textProperty("policy_in", &o.PolicyIn), textProperty("policy_out", &o.PolicyOut),
 		flagProperty("dhcp", &o.DHCP), flagProperty("ndp", &o.NDP), flagProperty("radv", &o.RouterAdv),
 		flagProperty("macfilter", &o.MACFilter), flagProperty("ipfilter", &o.IPFilter),
-		textProperty("log_level_in", &o.LogLevelIn), textProperty("log_level_out", &o.LogLevelOut),
+		wordProperty("log_level_in", &o.LogLevelIn), wordProperty("log_level_out", &o.LogLevelOut),
 		textProperty("digest", &o.Digest),
 	}
 }
@@ -108,20 +108,22 @@ type FirewallRule struct {
 
 func (r *FirewallRule) properties() []property {
 	return append(r.matches(),
-		textProperty("type", &r.Direction), textProperty("action", &r.Action), textProperty("iface", &r.NIC),
+		wordProperty("type", &r.Direction), textProperty("action", &r.Action), wordProperty("iface", &r.NIC),
 		textProperty("comment", &r.Comment))
 }
 
 func (r *FirewallRule) matches() []property {
 	return []property{
-		textProperty("macro", &r.Macro), textProperty("proto", &r.Protocol), textProperty("source", &r.Source),
+		textProperty("macro", &r.Macro), wordProperty("proto", &r.Protocol), textProperty("source", &r.Source),
 		textProperty("sport", &r.SourcePort), textProperty("dest", &r.Destination), textProperty("dport", &r.DestinationPort),
-		textProperty("icmp-type", &r.ICMPType), textProperty("log", &r.LogLevel),
+		textProperty("icmp-type", &r.ICMPType), wordProperty("log", &r.LogLevel),
 	}
 }
 
 func firewallRuleOf(row record) FirewallRule {
-	r := FirewallRule{Position: intOrZero(row.text("pos")), Digest: row.text("digest"), Disabled: intOrZero(row.text("enable")) == 0}
+	r := FirewallRule{
+		Position: intOrZero(row.text("pos")), Digest: row.text("digest"), Disabled: intOrZero(row.text("enable")) == 0,
+	}
 	row.fill(r.properties())
 	if r.Direction == "group" {
 		r.Direction, r.Action, r.Group = "", "", string(r.Action)
@@ -131,7 +133,7 @@ func firewallRuleOf(row record) FirewallRule {
 
 // form always sends "enable", since Proxmox leaves a rule without it switched off.
 func (r FirewallRule) form() (form, error) {
-	r.Direction, r.Action = FirewallDirection(strings.ToLower(string(r.Direction))), r.Action.upper()
+	r.Action = r.Action.upper()
 	matches, _ := recordForm(r.matches())
 	switch {
 	case r.Group == "" && (r.Direction == "" || r.Action == ""):

@@ -1,6 +1,7 @@
 package proxmox_test
 
 import (
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,7 +34,7 @@ func TestFirewallRulesReachAnyOrderFromAnyOtherAndAfterAnyFailure(t *testing.T) 
 		for seed := range 60 {
 			want := append([]proxmox.FirewallRule{}, rapid.SliceOfN(rapid.SampledFrom(sampleRules), 0, 6).Example(seed)...)
 			remove := l.cluster.AddFault(proxmoxtest.Fault{
-				Match: func(r proxmoxtest.Request) bool { return r.Method != "GET" }, Nth: 1 + seed%5, DropReply: true,
+				Match: func(r proxmoxtest.Request) bool { return r.Method != http.MethodGet }, Nth: 1 + seed%5, DropReply: true,
 			})
 			if err := l.Firewall.EnsureRules(l.ctx, labStopped, want); err != nil {
 				require.ErrorIs(t, err, proxmox.ErrOutcomeUnknown)

@@ -44,7 +44,7 @@ const NoHAGroup = "-"
 
 func (r *HAResource) properties() []property {
 	return []property{
-		textProperty("state", &r.State), textProperty("group", &r.Group), flagProperty("failback", &r.Failback),
+		wordProperty("state", &r.State), textProperty("group", &r.Group), flagProperty("failback", &r.Failback),
 		countProperty("max_restart", &r.MaxRestart), countProperty("max_relocate", &r.MaxRelocate),
 		textProperty("comment", &r.Comment),
 	}
@@ -122,7 +122,8 @@ func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAM
 	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).join(action), form{}.set("node", node))
 	if len(reply.Blocking) > 0 {
 		blocker := reply.Blocking[0]
-		return localError(ErrHAFailed, "HA will not move VM %d to %s: blocked by %s (%s)", vmid, node, blocker["sid"], blocker["cause"])
+		return localError(ErrHAFailed, "HA will not move VM %d to %s: blocked by %s (%s)", vmid, node, blocker["sid"],
+			blocker["cause"])
 	}
 	return err
 }

@@ -131,9 +131,12 @@ var haRuleKinds = map[HARuleKind][2]string{
 }
 
 func haRuleOf(row record) HARule {
-	r := HARule{Name: row.text("rule"), Kind: HARuleKind(row["type"]), Digest: row.text("digest"), Problems: row.text("errors")}
+	r := HARule{
+		Name: row.text("rule"), Kind: HARuleKind(row["type"]), Digest: row.text("digest"), Problems: row.text("errors"),
+	}
 	for kind, spelt := range haRuleKinds {
-		if spelt[0] == row.text("type") && (spelt[1] == row.text("affinity") || kind == HAOnNodes && row["affinity"] == "positive") {
+		if spelt[0] == row.text("type") &&
+			(spelt[1] == row.text("affinity") || kind == HAOnNodes && row["affinity"] == "positive") {
 			r.Kind = kind
 		}
 	}
@@ -164,7 +167,8 @@ func (s *HAService) EnsureRule(ctx context.Context, want HARule) error {
 
 func (r HARule) completeUpdate(have record, update form) error {
 	if update["type"] != nil {
-		return invalidf("HA rule %q is of the kind %q, which cannot become %q: remove it first", r.Name, haRuleOf(have).Kind, r.Kind)
+		return invalidf("HA rule %q is of the kind %q, which cannot become %q: remove it first", r.Name,
+			haRuleOf(have).Kind, r.Kind)
 	}
 	if update["resources"] != nil {
 		containers := slices.DeleteFunc(splitList(have["resources"]), func(sid string) bool { return serviceVMID(sid) != 0 })

@@ -172,5 +172,6 @@ func (s *PoolService) add(ctx context.Context, name string, member form) error {
 }
 
 func (s *PoolService) remove(ctx context.Context, name string, member form) error {
-	return unless(unlessSays(s.write(ctx, http.MethodPut, name, member.flag("delete", true)), "is not a pool member"), ErrNotFound)
+	return unless(unlessSays(s.write(ctx, http.MethodPut, name, member.flag("delete", true)), "is not a pool member"),
+		ErrNotFound)
 }

@@ -28,7 +28,7 @@ func recordForm(properties []property) (form, error) {
 		if err != nil {
 			return nil, invalidf("%s: %w", p.key, err)
 		}
-		if text = strings.TrimSpace(text); strings.ContainsAny(text, "\r\n") {
+		if strings.ContainsAny(text, "\r\n") {
 			return nil, invalidf("%s must be on one line", p.key)
 		}
 		f.text(p.key, text)

@@ -63,7 +63,9 @@ type CloneOptions struct {
 // Clone copies a VM or template. The copy gets new MACs and a new SMBIOS UUID. Until the task ends it is a locked
 // placeholder on the source's node. If the ID is taken, the call or its task fails with [ErrExists].
 func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) (UPID, error) {
-	for _, err := range []error{checkVMID(opts.VMID), checkSetting("name", opts.Name), checkSetting("description", opts.Description)} {
+	opts.Name = strings.TrimSpace(opts.Name)
+	for _, err := range []error{checkVMID(opts.VMID), checkSetting("name", opts.Name),
+		checkSetting("description", opts.Description)} {
 		if err != nil {
 			return "", fmt.Errorf("cannot clone %s: %w", source, err)
 		}
@@ -74,7 +76,7 @@ func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) 
 		}
 		opts.Full = new(true)
 	}
-	f := form{}.number("newid", opts.VMID).text("name", strings.TrimSpace(opts.Name)).text("description", opts.Description).
+	f := form{}.number("newid", opts.VMID).text("name", opts.Name).text("description", opts.Description).
 		text("pool", opts.Pool).optFlag("full", opts.Full).text("storage", opts.Storage).text("format", string(opts.Format)).
 		text("snapname", opts.Snapshot).number("bwlimit", opts.BandwidthKiBps)
 	if opts.Node != source.Node {

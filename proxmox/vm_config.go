@@ -136,7 +136,8 @@ func (s *VMService) checkPendingDrives(ctx context.Context, ref VMRef, cfg *VMCo
 		slot := disks.Slot(change.Key)
 		now, _ := pending.Current.Disks.Get(slot)
 		if waiting, _ := pending.Next.Disks.Get(slot); waiting.IsDisk() && waiting.File() != now.File() {
-			return localError(ErrUnsafeDiskChange, "cannot update %s: %s is pending at %s; restart the VM or revert that slot",
+			return localError(ErrUnsafeDiskChange,
+				"cannot update %s: %s is pending at %s; restart the VM or revert that slot",
 				ref, waiting.File(), slot)
 		}
 	}
@@ -174,7 +175,8 @@ func (c *VMConfig) updateForm() (form, *bootRepair, error) {
 	var removed []string
 	for _, change := range changes {
 		if change.Key == "template" {
-			return nil, nil, invalidSetting("template", "cannot be changed by an update: use MakeTemplate, or clone the template")
+			return nil, nil, invalidSetting("template",
+				"cannot be changed by an update: use MakeTemplate, or clone the template")
 		}
 		if change.New == "" {
 			removed = append(removed, change.Key)

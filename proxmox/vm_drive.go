@@ -22,7 +22,9 @@ type ResizeOptions struct {
 
 // Resize grows a disk to size, also on a running VM. The size is absolute, so the call is safe to repeat. Await the
 // task: only there does Proxmox refuse a smaller size, and a VM that starts sooner may find the old one.
-func (s *VMService) Resize(ctx context.Context, ref VMRef, slot disks.Slot, size disks.Size, opts ResizeOptions) (UPID, error) {
+func (s *VMService) Resize(
+	ctx context.Context, ref VMRef, slot disks.Slot, size disks.Size, opts ResizeOptions,
+) (UPID, error) {
 	if err := checkSlot(ref, slot); err != nil {
 		return "", err
 	}
@@ -61,7 +63,8 @@ func (s *VMService) MoveDisk(ctx context.Context, ref VMRef, slot disks.Slot, op
 	}
 	f := form{}.set("disk", string(slot)).text("storage", opts.Storage).text("format", string(opts.Format)).
 		flag("delete", opts.DeleteSource).number("bwlimit", opts.BandwidthKiBps).text("digest", opts.Digest).
-		number("target-vmid", opts.TargetVMID).text("target-disk", string(opts.TargetSlot)).text("target-digest", opts.TargetDigest)
+		number("target-vmid", opts.TargetVMID).text("target-disk", string(opts.TargetSlot)).text("target-digest",
+		opts.TargetDigest)
 	return s.c.startTask(ctx, http.MethodPost, ref.path("move_disk"), f)
 }
 

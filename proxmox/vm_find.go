@@ -165,7 +165,10 @@ func (s *VMService) search(ctx context.Context, q vmSearch) ([]FoundVM, error) {
 	var candidates []*candidate
 	toRead := map[string][]*candidate{}
 	for _, g := range guests {
-		c := &candidate{FoundVM: FoundVM{Ref: g.Ref(), Name: g.Name, Tags: g.Tags, Pool: g.Pool, Template: g.Template}, named: g.Known}
+		c := &candidate{
+			FoundVM: FoundVM{Ref: g.Ref(), Name: g.Name, Tags: g.Tags, Pool: g.Pool, Template: g.Template},
+			named:   g.Known,
+		}
 		// The template flag lags too, so a VM that fits a narrow selector in all else is worth a read.
 		narrow := q.Name != "" || q.templates && (q.VMID != 0 || len(q.Tags) > 0)
 		if !q.admits(g) || c.named && !matchesText(q.Name, c.Name) {

@@ -66,7 +66,8 @@ type SuspendOptions struct {
 
 // Suspend pauses a running VM, or hibernates it.
 func (s *VMService) Suspend(ctx context.Context, ref VMRef, opts SuspendOptions) (UPID, error) {
-	return s.power(ctx, ref, "suspend", form{}.flag("todisk", opts.ToDisk || opts.Storage != "").text("statestorage", opts.Storage))
+	return s.power(ctx, ref, "suspend",
+		form{}.flag("todisk", opts.ToDisk || opts.Storage != "").text("statestorage", opts.Storage))
 }
 
 // Resume lets a paused VM go on.

@@ -18,7 +18,8 @@ func (s *VMService) WaitState(ctx context.Context, ref VMRef, state PowerState) 
 	if state != VMStopped && state != VMRunning && state != VMPaused {
 		return VMStatus{}, invalidf("%q is not a power state: use VMRunning, VMStopped or VMPaused", state)
 	}
-	return s.waitFor(ctx, ref, "to be "+string(state), func(status VMStatus) (bool, error) { return status.State == state, nil })
+	return s.waitFor(ctx, ref, "to be "+string(state),
+		func(status VMStatus) (bool, error) { return status.State == state, nil })
 }
 
 // WaitNode polls until the VM is on a node and unlocked, as at the end of a migration, and returns its status. It ends
@@ -32,14 +33,17 @@ func (s *VMService) WaitNode(ctx context.Context, ref VMRef, node string) (VMSta
 	return s.waitFor(ctx, ref, "to arrive on "+node, func(status VMStatus) (bool, error) {
 		moving := status.HAState == "migrate" || status.HAState == "relocate"
 		if began && !moving && status.Ref.Node != node {
-			return false, localError(ErrHAFailed, "HA left %s instead of moving it to %s: see that node's task log", status.Ref, node)
+			return false, localError(ErrHAFailed, "HA left %s instead of moving it to %s: see that node's task log",
+				status.Ref, node)
 		}
 		began = began || moving
 		return status.Ref.Node == node && status.Lock == "" && !moving, nil
 	})
 }
 
-func (s *VMService) waitFor(ctx context.Context, ref VMRef, goal string, reached func(VMStatus) (bool, error)) (VMStatus, error) {
+func (s *VMService) waitFor(
+	ctx context.Context, ref VMRef, goal string, reached func(VMStatus,
+	) (bool, error)) (VMStatus, error) {
 	var last VMStatus
 	seen := "nothing"
 	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, 2*time.Second) {
@@ -51,7 +55,8 @@ func (s *VMService) waitFor(ctx context.Context, ref VMRef, goal string, reached
 				return status, err
 			}
 			if status.HAState == "error" {
-				return status, localError(ErrHAFailed, "%s is in HA's error state: set its HA state to disabled, and mend the cause", ref)
+				return status, localError(ErrHAFailed,
+					"%s is in HA's error state: set its HA state to disabled, and mend the cause", ref)
 			}
 		case ctx.Err() != nil:
 		case errors.Is(err, ErrVMGone), !Retryable(err) && !errors.Is(err, ErrVMNotFound):

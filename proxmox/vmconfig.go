@@ -100,9 +100,9 @@ func (c *VMConfig) properties() configProperties {
 	return configProperties{
 		single: append([]property{
 			textProperty("name", &c.Name),
-			textProperty("description", &c.Description),
+			tidiedProperty("description", &c.Description, strings.Clone),
 			listProperty("tags", &c.Tags, ";"),
-			textProperty("ostype", &c.OSType),
+			wordProperty("ostype", &c.OSType),
 			flagProperty("onboot", &c.OnBoot),
 			flagProperty("protection", &c.Protection),
 			intProperty("cores", &c.Cores),
@@ -112,10 +112,10 @@ func (c *VMConfig) properties() configProperties {
 			flagProperty("numa", &c.NUMA),
 			compoundProperty("memory", func() []property { return []property{intProperty("current", &c.MemoryMiB)} }),
 			countProperty("balloon", &c.BalloonMiB),
-			textProperty("bios", &c.BIOS),
+			wordProperty("bios", &c.BIOS),
 			compoundProperty("machine", c.Machine.properties),
 			compoundProperty("smbios1", c.SMBIOS.properties),
-			textProperty("scsihw", &c.SCSIController),
+			wordProperty("scsihw", &c.SCSIController),
 			compoundProperty("boot", func() []property { return []property{listProperty("order", &c.Boot, ";")} }),
 			compoundProperty("agent", c.Agent.properties),
 			compoundProperty("vga", c.Display.properties),
@@ -170,7 +170,7 @@ func (c *VMConfig) Values() map[string]string {
 
 // Get returns one of the [VMConfig.Values].
 func (c *VMConfig) Get(key string) (string, bool) {
-	value, ok := c.Values()[strings.ToLower(strings.TrimSpace(key))]
+	value, ok := c.Values()[lowerWord(key)]
 	return value, ok
 }
 

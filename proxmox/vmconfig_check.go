@@ -24,6 +24,7 @@ var (
 
 	flagKeys = strings.Fields(`acpi allow-ksm autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection
 		reboot tablet tdf template`)
+	wordKeys   = strings.Fields(`bios citype ostype scsihw`)
 	numberKeys = strings.Fields(`balloon cores cpulimit cpuunits migrate_downtime migrate_speed shares smp sockets vcpus`)
 
 	configKeyPattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
@@ -39,7 +40,7 @@ const maxDescription = 8192 // characters
 
 // respell turns a setting as people type it into what Proxmox takes.
 func respell(key, value string) (string, string) {
-	key = strings.ToLower(strings.TrimSpace(key))
+	key = lowerWord(key)
 	if key == "description" || key == passwordKey {
 		return key, value
 	}
@@ -48,6 +49,8 @@ func respell(key, value string) (string, string) {
 	switch {
 	case isFlag && (slices.Contains(flagKeys, key) || key == "hotplug"):
 		return key, flagText(on)
+	case slices.Contains(wordKeys, key):
+		return key, lowerWord(value)
 	case key == "sshkeys" && strings.ContainsAny(value, " \t"):
 		return key, encodeSSHKeys([]string{value})
 	case key == "cdrom":
@@ -99,7 +102,8 @@ func checkValue(key, value string) error {
 	}
 	switch prefix, _ := splitDeviceKey(key); prefix {
 	case "name":
-		return checkPattern(value, dnsNamePattern, "a DNS name: letters, digits and inner hyphens, with dots between the parts")
+		return checkPattern(value, dnsNamePattern,
+			"a DNS name: letters, digits and inner hyphens, with dots between the parts")
 	case "tags":
 		return checkTags(value)
 	case "cores", "sockets", "vcpus":
@@ -111,7 +115,8 @@ func checkValue(key, value string) error {
 	case "bios":
 		return checkChoice("the firmware", value, string(SeaBIOS), string(OVMF))
 	case "citype":
-		return checkChoice("the format", value, string(CloudInitNoCloud), string(CloudInitConfigDrive), string(CloudInitOpenNebula))
+		return checkChoice("the format", value, string(CloudInitNoCloud), string(CloudInitConfigDrive),
+			string(CloudInitOpenNebula))
 	case "cpu":
 		return checkPattern(option("flags"), cpuFlagsPattern, `a list of flags such as "+aes" and "-pcid"`)
 	case "smbios":
@@ -134,7 +139,8 @@ func checkValue(key, value string) error {
 
 func checkTags(value string) error {
 	for _, tag := range splitList(value) {
-		if err := checkPattern(tag, tagPattern, `a tag: letters, digits and "_", and after the first also "-", "+" and "."`); err != nil {
+		if err := checkPattern(tag, tagPattern,
+			`a tag: letters, digits and "_", and after the first also "-", "+" and "."`); err != nil {
 			return err
 		}
 	}

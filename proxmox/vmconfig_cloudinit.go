@@ -39,7 +39,7 @@ const (
 
 func (c *CloudInit) properties() []property {
 	return []property{
-		textProperty("citype", &c.Type),
+		wordProperty("citype", &c.Type),
 		textProperty("ciuser", &c.User),
 		c.Password.property(),
 		scalarProperty("sshkeys", &c.SSHKeys, decodeSSHKeys, encodeSSHKeys),

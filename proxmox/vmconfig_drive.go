@@ -90,7 +90,8 @@ func (c *VMConfig) checkDriveChanges(changes []ConfigChange) error {
 		}
 		old, had := before.CloudInit()
 		if had && driveOf(slot, change.New).Kind() == disks.KindCloudInit && driveOf(slot, change.New).File() != old.File() {
-			errs = append(errs, invalidSetting(change.Key, "remove the cloud-init drive at %s first, in an update of its own", old.Slot()))
+			errs = append(errs, invalidSetting(change.Key,
+				"remove the cloud-init drive at %s first, in an update of its own", old.Slot()))
 		}
 	}
 	return errors.Join(errs...)

@@ -51,8 +51,9 @@ func (n *NIC) properties() []property {
 		return intText(vlan)
 	}
 	return []property{
-		textProperty("model", &n.Model),
-		scalarProperty("macaddr", &n.MAC, macOrNil, func(mac net.HardwareAddr) string { return strings.ToUpper(mac.String()) }),
+		wordProperty("model", &n.Model),
+		scalarProperty("macaddr", &n.MAC, macOrNil,
+			func(mac net.HardwareAddr) string { return strings.ToUpper(mac.String()) }),
 		textProperty("bridge", &n.Bridge),
 		flagProperty("firewall", &n.Firewall),
 		flagProperty("link_down", &n.LinkDown),
@@ -99,7 +100,9 @@ type CPU struct {
 }
 
 func (c *CPU) properties() []property {
-	return []property{textProperty("cputype", &c.Type), listProperty("flags", &c.Flags, ";"), flagProperty("hidden", &c.Hidden)}
+	return []property{
+		textProperty("cputype", &c.Type), listProperty("flags", &c.Flags, ";"), flagProperty("hidden", &c.Hidden),
+	}
 }
 
 // AgentConfig says whether and how Proxmox talks to the QEMU guest agent. Zero fields are unset.
@@ -113,7 +116,7 @@ type AgentConfig struct {
 func (a *AgentConfig) properties() []property {
 	return []property{
 		flagProperty("enabled", &a.Enabled),
-		textProperty("type", &a.Type),
+		wordProperty("type", &a.Type),
 		flagProperty("fstrim_cloned_disks", &a.TrimClonedDisks),
 		flagProperty("freeze-fs-on-backup", &a.FreezeOnBackup),
 	}
@@ -205,7 +208,7 @@ type Machine struct {
 }
 
 func (m *Machine) properties() []property {
-	return []property{textProperty("type", &m.Type), textProperty("viommu", &m.VIOMMU)}
+	return []property{wordProperty("type", &m.Type), wordProperty("viommu", &m.VIOMMU)}
 }
 
 // Display is the graphics card. Zero fields are unset.
@@ -216,7 +219,9 @@ type Display struct {
 }
 
 func (d *Display) properties() []property {
-	return []property{textProperty("type", &d.Type), intProperty("memory", &d.MemoryMiB), textProperty("clipboard", &d.Clipboard)}
+	return []property{
+		wordProperty("type", &d.Type), intProperty("memory", &d.MemoryMiB), wordProperty("clipboard", &d.Clipboard),
+	}
 }
 
 // PCIDevice is a device that is passed through from the node. It needs either Mapping or Host. Zero fields are unset.

@@ -80,5 +80,6 @@ func driveAppliesLive(slot disks.Slot, old, value string, hotplug bool) bool {
 	case isRemovable(driveOf(slot, old)) || isRemovable(driveOf(slot, value)):
 		return isRemovable(driveOf(slot, old)) == isRemovable(driveOf(slot, value))
 	}
-	return !driveGrammar.differIn(old, value, "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor")
+	return !driveGrammar.differIn(old, value, "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd",
+		"vendor")
 }

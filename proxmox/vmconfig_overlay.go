@@ -58,15 +58,15 @@ func overlayValue(dst, src reflect.Value) {
 	if src.IsZero() || overlayExclusive(dst.Addr().Interface(), src.Interface()) {
 		return
 	}
-	switch kind := src.Kind(); {
-	case kind == reflect.Pointer:
+	switch src.Kind() {
+	case reflect.Pointer:
 		dst.Set(reflect.New(src.Type().Elem()))
 		dst.Elem().Set(src.Elem())
-	case kind == reflect.Slice:
+	case reflect.Slice:
 		dst.Set(reflect.AppendSlice(reflect.MakeSlice(src.Type(), 0, src.Len()), src))
-	case kind == reflect.Map:
+	case reflect.Map:
 		overlayMap(dst, src)
-	case kind == reflect.Struct:
+	case reflect.Struct:
 		for i := range src.NumField() {
 			if src.Type().Field(i).IsExported() {
 				overlayValue(dst.Field(i), src.Field(i))

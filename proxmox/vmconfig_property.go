@@ -43,9 +43,20 @@ func (p property) checked(check func() error) property {
 	return p
 }
 
-func textProperty[T ~string](key string, field *T) property {
-	return scalarProperty(key, field, func(s string) T { return T(s) }, func(v T) string { return string(v) })
+func tidiedProperty[T ~string](key string, field *T, tidy func(string) string) property {
+	return scalarProperty(key, field, func(s string) T { return T(s) }, func(v T) string { return tidy(string(v)) })
 }
+
+func textProperty[T ~string](key string, field *T) property {
+	return tidiedProperty(key, field, strings.TrimSpace)
+}
+
+// wordProperty is one of a set of words that Proxmox spells in lower case.
+func wordProperty[T ~string](key string, field *T) property {
+	return tidiedProperty(key, field, lowerWord)
+}
+
+func lowerWord(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
 
 func intProperty(key string, field *int) property {
 	return scalarProperty(key, field, intOrZero, intText)
@@ -149,7 +160,7 @@ func compoundProperty(key string, options func() []property) property {
 			old := g.get(before, option.key)
 			value, err := option.format(old)
 			if err == nil && value != old && (value != "" || !slices.Contains(g.sticky, option.key)) {
-				text, err = g.set(text, option.key, strings.TrimSpace(value))
+				text, err = g.set(text, option.key, value)
 			}
 			if err != nil {
 				return "", err

@@ -200,6 +200,18 @@ func TestSpellingIsNotAChange(t *testing.T) {
 	}
 }
 
+func TestFieldsAreTakenAsPeopleTypeThem(t *testing.T) {
+	cfg := &proxmox.VMConfig{
+		Name: " Web-1\r\n", BIOS: "OVMF", OSType: "L26 ", Machine: proxmox.Machine{Type: "Q35"}, Tags: []string{" a ", ""},
+		NICs: map[int]proxmox.NIC{0: {Model: "VirtIO", Bridge: " vmbr0 "}},
+	}
+	require.NoError(t, cfg.Set("SCSIHW", "LSI"))
+	require.NoError(t, cfg.Validate())
+	assert.Equal(t, keyValues{
+		"name": "Web-1", "bios": "ovmf", "ostype": "l26", "machine": "q35", "tags": "a", "net0": "virtio,bridge=vmbr0", "scsihw": "lsi",
+	}, cfg.Values())
+}
+
 func TestSetUpdatesTheFieldAndKeepsEarlierEdits(t *testing.T) {
 	cfg := proxmox.NewVMConfig(keyValues{"cores": "1", "hookscript": "local:snippets/h.sh"})
 	cfg.Name = "edited"

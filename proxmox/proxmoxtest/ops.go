@@ -37,7 +37,8 @@ func (c *Cluster) setUpOps(cfg Config) error {
 }
 
 func opsRoutes() []route {
-	return slices.Concat(poolRoutes(), haResourceRoutes(), haGroupRoutes(), haRuleRoutes(), firewallRoutes(), inventoryRoutes())
+	return slices.Concat(poolRoutes(), haResourceRoutes(), haGroupRoutes(), haRuleRoutes(), firewallRoutes(),
+		inventoryRoutes())
 }
 
 // purgeOps drops what a destroyed VM leaves outside its config.

@@ -38,7 +38,8 @@ func firewallRoutes() []route {
 	at := params{"pos": intParam().atLeast(0)}
 	atDigest := withParams(at, params{"digest": sectionEdits["digest"]})
 	rule := withParams(atDigest, params{
-		"type": enumParam("in", "out", "forward", "group"), "action": stringParam().pattern(`[A-Za-z][A-Za-z0-9_-]+`).maxLen(20),
+		"type":    enumParam("in", "out", "forward", "group"),
+		"action":  stringParam().pattern(`[A-Za-z][A-Za-z0-9_-]+`).maxLen(20),
 		"comment": stringParam(), "dest": stringParam().maxLen(512), "dport": stringParam(), "enable": intParam().atLeast(0),
 		"icmp-type": stringParam(), "iface": stringParam().maxLen(20), "log": level, "macro": stringParam().maxLen(128),
 		"proto": stringParam(), "source": stringParam().maxLen(512), "sport": stringParam(),
@@ -47,12 +48,18 @@ func firewallRoutes() []route {
 	update := withParams(rule, params{"delete": listParam(), "moveto": intParam().atLeast(0)})
 	return []route{
 		{method: "GET", path: base + "/options", allow: read, handle: (*Cluster).readFirewallOptions},
-		{method: "PUT", path: base + "/options", allow: write, params: options, handle: editsFirewall((*firewall).setOptions)},
+		{
+			method: "PUT", path: base + "/options", allow: write, params: options,
+			handle: editsFirewall((*firewall).setOptions),
+		},
 		{method: "GET", path: all, allow: read, local: true, handle: (*Cluster).listFirewallRules},
 		{method: "POST", path: all, allow: write, local: true, params: create, handle: editsFirewall((*firewall).createRule)},
 		{method: "GET", path: one, allow: read, local: true, params: at, handle: (*Cluster).readFirewallRule},
 		{method: "PUT", path: one, allow: write, local: true, params: update, handle: editsFirewall((*firewall).updateRule)},
-		{method: "DELETE", path: one, allow: write, local: true, params: atDigest, handle: editsFirewall((*firewall).deleteRule)},
+		{
+			method: "DELETE", path: one, allow: write, local: true, params: atDigest,
+			handle: editsFirewall((*firewall).deleteRule),
+		},
 	}
 }
 
@@ -73,7 +80,8 @@ func (c *Cluster) copyFirewall(from, to int) {
 
 func editsFirewall(edit func(*firewall, *request) error) func(*Cluster, *request) (any, error) {
 	return func(c *Cluster, r *request) (any, error) {
-		return underClusterLock(r, "firewall-"+r.text("vmid"), "", func() error { return edit(c.firewall(r.number("vmid")), r) })
+		return underClusterLock(r, "firewall-"+r.text("vmid"), "",
+			func() error { return edit(c.firewall(r.number("vmid")), r) })
 	}
 }
 

@@ -104,8 +104,10 @@ func writesHA(r *request) error { return r.require("/", "Sys.Console") }
 
 var (
 	haResourceOptions = []string{"comment", "failback", "group", "max_relocate", "max_restart", "state"}
-	haNumbers         = []string{"disable", "failback", "max_relocate", "max_restart", "nofailback", "order", "restricted", "strict"}
-	sectionEdits      = params{"delete": listParam().maxLen(4096), "digest": stringParam().maxLen(64)}
+	haNumbers         = []string{
+		"disable", "failback", "max_relocate", "max_restart", "nofailback", "order", "restricted", "strict",
+	}
+	sectionEdits = params{"delete": listParam().maxLen(4096), "digest": stringParam().maxLen(64)}
 )
 
 func haResourceRoutes() []route {
@@ -122,13 +124,22 @@ func haResourceRoutes() []route {
 			params: withParams(options, params{"sid": stringParam().required(), "type": kind}),
 		},
 		{method: "GET", path: one, allow: readsHA, handle: (*Cluster).readHAResource},
-		{method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits), handle: (*Cluster).updateHAResource},
+		{
+			method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits),
+			handle: (*Cluster).updateHAResource,
+		},
 		{
 			method: "DELETE", path: one, allow: writesHA, params: params{"purge": boolParam().only(Version91)},
 			handle: (*Cluster).deleteHAResource,
 		},
-		{method: "POST", path: one + "/migrate", allow: writesHA, params: target, local: true, handle: (*Cluster).moveHAResource},
-		{method: "POST", path: one + "/relocate", allow: writesHA, params: target, local: true, handle: (*Cluster).moveHAResource},
+		{
+			method: "POST", path: one + "/migrate", allow: writesHA, params: target, local: true,
+			handle: (*Cluster).moveHAResource,
+		},
+		{
+			method: "POST", path: one + "/relocate", allow: writesHA, params: target, local: true,
+			handle: (*Cluster).moveHAResource,
+		},
 	}
 }
 
@@ -191,7 +202,8 @@ func (c *Cluster) createHAResource(r *request) (any, error) {
 		if c.haResource(vmid) != nil {
 			return failf("resource ID '%s' already defined", serviceID(vmid))
 		}
-		c.ops.haResources[vmid] = &haResource{section: section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)}
+		options := section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)
+		c.ops.haResources[vmid] = &haResource{section: options}
 		c.haRequested(vmid)
 		return nil
 	})
@@ -257,7 +269,8 @@ func (c *Cluster) moveHAResource(r *request) (any, error) {
 // haAllows says whether the VM's restricted group, strict rule and negative rules let it run on a node.
 func (c *Cluster) haAllows(vmid int, node string) bool {
 	if h := c.haResource(vmid); h != nil {
-		if group := c.ops.haGroups[h.section["group"]]; group["restricted"] == "1" && !slices.Contains(nodeNames(group), node) {
+		if group := c.ops.haGroups[h.section["group"]]; group["restricted"] == "1" &&
+			!slices.Contains(nodeNames(group), node) {
 			return false
 		}
 	}

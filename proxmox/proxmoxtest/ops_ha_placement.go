@@ -127,13 +127,19 @@ func haRuleRoutes() []route {
 		"strict": boolParam(),
 	}
 	routes := []route{
-		{method: "GET", path: all, allow: readsHA, params: params{"type": kind, "resource": stringParam()}, handle: (*Cluster).listHARules},
+		{
+			method: "GET", path: all, allow: readsHA, params: params{"type": kind, "resource": stringParam()},
+			handle: (*Cluster).listHARules,
+		},
 		{
 			method: "POST", path: all, allow: writesHA, params: withParams(options, params{"resources": members.required()}),
 			handle: (*Cluster).createHARule,
 		},
 		{method: "GET", path: one, allow: readsHA, handle: (*Cluster).readHARule},
-		{method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits), handle: (*Cluster).updateHARule},
+		{
+			method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits),
+			handle: (*Cluster).updateHARule,
+		},
 		{method: "DELETE", path: one, allow: writesHA, handle: (*Cluster).deleteHARule},
 	}
 	for i := range routes {
@@ -204,7 +210,8 @@ func (c *Cluster) deleteHARule(r *request) (any, error) {
 }
 
 func (c *Cluster) storeHARule(r *request, old section) error {
-	required, optional, foreign := []string{"resources", "nodes"}, []string{"comment", "disable", "strict"}, []string{"affinity"}
+	required, optional, foreign := []string{"resources", "nodes"}, []string{
+		"comment", "disable", "strict"}, []string{"affinity"}
 	if old["type"] == resourceAffinity {
 		required, optional, foreign = []string{"resources", "affinity"}, optional[:2], []string{"nodes", "strict"}
 	}
@@ -238,7 +245,8 @@ func (c *Cluster) checkHARuleMembers(rule section) error {
 	if unmanaged := slices.DeleteFunc(splitList(rule["resources"]), managed); len(unmanaged) > 0 {
 		return failf("cannot use unmanaged resource(s) %s.", strings.Join(unmanaged, ", "))
 	}
-	if unknown := slices.DeleteFunc(nodeNames(rule), func(name string) bool { return c.node(name) != nil }); len(unknown) > 0 {
+	if unknown := slices.DeleteFunc(nodeNames(rule),
+		func(name string) bool { return c.node(name) != nil }); len(unknown) > 0 {
 		return failf("cannot use non-existent node(s) %s.", strings.Join(unknown, ", "))
 	}
 	return nil
@@ -256,7 +264,8 @@ func (c *Cluster) infeasibility(rule section) string {
 		return "rule defines more resources than available nodes"
 	}
 	for _, other := range sortedSections(c.ops.haRules) {
-		shared := slices.DeleteFunc(splitList(other["resources"]), func(sid string) bool { return !slices.Contains(members, sid) })
+		shared := slices.DeleteFunc(splitList(other["resources"]),
+			func(sid string) bool { return !slices.Contains(members, sid) })
 		switch {
 		case other["rule"] == rule["rule"] || other["type"] != rule["type"] || other["disable"] == "1":
 		case rule["type"] == nodeAffinity && len(shared) > 0:

@@ -83,7 +83,10 @@ func inventoryRoutes() []route {
 	check := params{"check-node": nodeParam()}
 	return []route{
 		{method: "GET", path: "/nodes/{node}/network", params: params{"type": kind}, handle: (*Cluster).listNetworks},
-		{method: "GET", path: "/cluster/sdn/vnets", params: params{"pending": boolParam(), "running": boolParam()}, handle: (*Cluster).listVNets},
+		{
+			method: "GET", path: "/cluster/sdn/vnets", params: params{"pending": boolParam(), "running": boolParam()},
+			handle: (*Cluster).listVNets,
+		},
 		{method: "GET", path: "/cluster/mapping/pci", params: check, handle: listsMappings("pci", "checks")},
 		{method: "GET", path: "/cluster/mapping/usb", params: check, handle: listsMappings("usb", "errors")},
 		{method: "GET", path: "/cluster/replication", handle: (*Cluster).listReplications},
@@ -107,20 +110,26 @@ func (c *Cluster) listNetworks(r *request) (any, error) {
 	asks := func(filters ...string) bool { return slices.Contains(filters, r.text("type")) }
 	rows := []object{}
 	if asks("", "eth", "include_sdn") {
-		rows = append(rows, object{"iface": "eno1", "type": "eth", "active": 1, "exists": 1, "method": "manual", "families": []string{"inet"}})
+		rows = append(rows, object{
+			"iface": "eno1", "type": "eth", "active": 1, "exists": 1, "method": "manual", "families": []string{"inet"},
+		})
 	}
 	for i, name := range r.node.Bridges {
 		if asks("", "bridge", "any_bridge", "any_local_bridge", "include_sdn") && c.seesBridge(r, name) {
-			row := object{"iface": name, "type": "bridge", "active": 1, "autostart": 1, "method": "manual", "bridge_ports": ""}
+			row := object{
+				"iface": name, "type": "bridge", "active": 1, "autostart": 1, "method": "manual", "bridge_ports": "",
+			}
 			if ip := r.node.ip.String(); i == 0 {
-				maps.Copy(row, object{"method": "static", "address": ip, "netmask": "8", "cidr": ip + "/8", "bridge_ports": "eno1"})
+				maps.Copy(row,
+					object{"method": "static", "address": ip, "netmask": "8", "cidr": ip + "/8", "bridge_ports": "eno1"})
 			}
 			rows = append(rows, row)
 		}
 	}
 	for _, v := range c.ops.vnets {
 		if asks("vnet", "any_bridge", "include_sdn") && v.reaches(r.node.Name) && c.seesBridge(r, v.Name) {
-			rows = append(rows, object{"iface": v.Name, "type": "vnet", "active": "1", "ipam": 0, "vlanaware": flag(v.VLANAware)})
+			rows = append(rows,
+				object{"iface": v.Name, "type": "vnet", "active": "1", "ipam": 0, "vlanaware": flag(v.VLANAware)})
 		}
 	}
 	return rows, nil
@@ -167,7 +176,8 @@ func (m Mapping) devices(kind string) []string {
 	for i, node := range m.Nodes {
 		device := fmt.Sprintf("id=1af4:1100,node=%s,path=1-%d", node, i+1)
 		if kind == "pci" {
-			device = fmt.Sprintf("id=1af4:1100,iommugroup=%d,node=%s,path=0000:%02x:00.0,subsystem-id=1af4:0001", i+1, node, i+1)
+			device = fmt.Sprintf("id=1af4:1100,iommugroup=%d,node=%s,path=0000:%02x:00.0,subsystem-id=1af4:0001", i+1,
+				node, i+1)
 		}
 		devices = append(devices, device)
 	}
@@ -197,7 +207,10 @@ func (c *Cluster) listReplicationStates(r *request) (any, error) {
 	})
 	for _, row := range rows {
 		last := c.started.Unix()
-		maps.Copy(row, object{"vmtype": "qemu", "last_sync": last, "last_try": last, "next_sync": last + period, "fail_count": 0, "duration": 1.5})
+		maps.Copy(row, object{
+			"vmtype": "qemu", "last_sync": last, "last_try": last, "next_sync": last + period,
+			"fail_count": 0, "duration": 1.5,
+		})
 	}
 	return rows, nil
 }

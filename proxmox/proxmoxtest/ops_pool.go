@@ -20,7 +20,10 @@ func poolRoutes() []route {
 		"comment": stringParam(), "vms": listParam(), "storage": listParam(), "delete": boolParam(), "allow-move": boolParam(),
 	})
 	return []route{
-		{method: "GET", path: "/pools", params: params{"poolid": id, "type": kind.requires("poolid")}, handle: (*Cluster).listPools},
+		{
+			method: "GET", path: "/pools", params: params{"poolid": id, "type": kind.requires("poolid")},
+			handle: (*Cluster).listPools,
+		},
 		{
 			method: "POST", path: "/pools", allow: allocate, params: withParams(named, params{"comment": stringParam()}),
 			handle: (*Cluster).createPool,
