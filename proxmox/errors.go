@@ -140,13 +140,14 @@ func (e *Error) markUnknown() {
 
 // Retryable reports whether making the same call again is both safe and worth while: the cause may pass by itself,
 // and the call was a read or did not take effect. It is false for [ErrOutcomeUnknown], which needs a look first,
-// for [ErrConflict], which needs a new read, and for a context that ended.
+// for [ErrConflict], which needs a new read, and for a [*WaitError], whose task may still be running.
 //
 // A task that failed on a lock is retryable: the step that needed the lock did not run. A lock that a killed worker
 // left behind never goes away, so bound the retries.
 func Retryable(err error) bool {
+	_, unfinished := errors.AsType[*WaitError](err)
 	e, ok := errors.AsType[*Error](err)
-	return ok && e.transient && !errors.Is(err, ErrOutcomeUnknown)
+	return ok && e.transient && !unfinished && !errors.Is(err, ErrOutcomeUnknown)
 }
 
 // localError is a failure that the client found by itself.

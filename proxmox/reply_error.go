@@ -56,7 +56,8 @@ func replyError(req transport.Request, reply *transport.Reply) *Error {
 		Errors  map[string]flexString
 	}
 	_ = json.Unmarshal(reply.Body, &body)
-	e.Message = oneLine(cmp.Or(string(body.Message), reply.Reason, http.StatusText(reply.Status)))
+	message := cmp.Or(string(body.Message), reply.Reason, http.StatusText(reply.Status))
+	e.Message = oneLine(message)
 	for name, text := range body.Errors {
 		if e.Fields == nil {
 			e.Fields = map[string]string{}
@@ -64,16 +65,23 @@ func replyError(req transport.Request, reply *transport.Reply) *Error {
 		e.Fields[name] = string(text)
 	}
 	e.classify()
-	wordless := e.Message == http.StatusText(reply.Status)
 	e.classifyStatus(reply)
-	if !req.Repeatable() && !e.NotRun && (reply.Transient() || reply.Status >= 500 && wordless || agentTimeout.MatchString(e.Message)) {
+	if !req.Repeatable() && !e.NotRun && provesNothing(reply, e.Message) {
 		e.markUnknown()
 	}
-	e.Message = oneLine(reply.Redact(cmp.Or(string(body.Message), e.Message)))
+	// Only now, or a password that is an ordinary word could change the class.
+	e.Message = oneLine(reply.Redact(message))
 	for name, text := range e.Fields {
 		e.Fields[name] = oneLine(reply.Redact(text))
 	}
 	return e
+}
+
+// provesNothing reports whether a failure is not the verdict of the handler that did the work.
+func provesNothing(reply *transport.Reply, message string) bool {
+	wordless := reply.Status >= http.StatusInternalServerError && message == http.StatusText(reply.Status)
+	foreign := reply.Status > http.StatusVariantAlsoNegotiates // such as a CDN's 524
+	return reply.Transient() || wordless || foreign || agentTimeout.MatchString(message)
 }
 
 func (e *Error) classifyStatus(reply *transport.Reply) {

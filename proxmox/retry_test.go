@@ -34,6 +34,7 @@ func TestReadsAreResentFreelyAndWritesOnlyWhenTheyDidNotRun(t *testing.T) {
 		{fault: proxmoxtest.Fault{Status: 597, Message: "Broken pipe"}, reads: 2, writes: 1, unknown: true},
 		{fault: proxmoxtest.Fault{Status: 599, Message: "Too many redirections"}, reads: 2, writes: 1, unknown: true},
 		{fault: proxmoxtest.Fault{Status: 502, Message: "Bad Gateway"}, reads: 2, writes: 1, unknown: true},
+		{fault: proxmoxtest.Fault{Status: 524, Message: "A Timeout Occurred"}, reads: 1, writes: 1, unknown: true, failed: true},
 		{fault: proxmoxtest.Fault{DropRequest: true}, reads: 2, writes: 1, unknown: true},
 		{fault: proxmoxtest.Fault{DropReply: true}, reads: 2, writes: 1, unknown: true},
 		{fault: proxmoxtest.Fault{Delay: 2 * time.Minute}, reads: 2, writes: 1, unknown: true},

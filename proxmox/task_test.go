@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"testing"
 	"time"
 
@@ -128,6 +129,7 @@ func TestAWaitThatRanOutOfTimeCanBeResumed(t *testing.T) {
 		assert.False(t, result.Done)
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.ErrorIs(t, err, proxmox.ErrNodeUnreachable, "it says why the polls failed")
+		assert.False(t, proxmox.Retryable(err), "the work must not be started again")
 		unfinished, ok := errors.AsType[*proxmox.WaitError](err)
 		require.True(t, ok)
 
@@ -198,6 +200,43 @@ func TestWaitersOnOneNodeShareTwentyPollsASecond(t *testing.T) {
 			assert.LessOrEqual(t, float64(len(polls)), 6+20*time.Since(polls[0].Time).Seconds(), name)
 		})
 	}
+}
+
+func TestFiftyVMsTakeLittleLongerThanTheirTasks(t *testing.T) {
+	cfg := tasksTaking(200*time.Millisecond, 1.0/3)
+	cfg.Timing.Tasks = map[string]time.Duration{"qmclone": 2 * time.Second, "qmstart": time.Second}
+	cfg.Timing.Request = 2 * time.Millisecond
+	onFakeClock(t, cfg, func(t *testing.T, c *proxmoxtest.Cluster) {
+		client, start := simtest.Client(t, c), time.Now()
+		work := make([]time.Duration, 50)
+		require.NoError(t, errors.Join(allAtOnce(len(work), func(i int) error {
+			node, vmid := fmt.Sprint("pve", 1+i%4), fmt.Sprint(100+i)
+			vm := "/nodes/" + node + "/qemu/" + vmid
+			for _, step := range []struct {
+				method, path string
+				params       url.Values
+			}{
+				{http.MethodPost, "/nodes/pve1/qemu/9000/clone", url.Values{"newid": {vmid}, "target": {node}}},
+				{http.MethodPut, vm + "/resize", url.Values{"disk": {"scsi0"}, "size": {"20G"}}},
+				{http.MethodPost, vm + "/config", url.Values{"cores": {"2"}}},
+				{http.MethodPost, vm + "/status/start", nil},
+			} {
+				var upid proxmox.UPID
+				if err := client.Do(t.Context(), step.method, step.path, step.params, &upid); err != nil {
+					return err
+				}
+				began := time.Now()
+				if _, err := client.Tasks.Wait(t.Context(), upid); err != nil {
+					return err
+				}
+				work[i] += taskEnd(c, upid).Sub(began)
+			}
+			return nil
+		})...))
+		ratio := float64(time.Since(start)) / float64(slices.Max(work))
+		assert.Less(t, ratio, 1.2)
+		t.Logf("%.3f times the longest chain of tasks, with %d polls", ratio, len(requestsTo(c, http.MethodGet, "")))
+	})
 }
 
 func TestOneWaiterLeavingDisturbsNoOther(t *testing.T) {

@@ -89,6 +89,9 @@ func (u *uploader) route(ctx context.Context) (uploadRoute, error) {
 		})
 	}
 	way, err := u.s.c.Nodes.way(ctx, u.Node)
+	if errors.Is(err, ErrNotFound) { // it has just answered for its storage, so the endpoint knows it by that name
+		way.reason, err = err, nil
+	}
 	if way.host == nil {
 		return uploadRoute{way, RouteRelay, u.Node}, err
 	}

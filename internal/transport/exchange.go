@@ -117,7 +117,8 @@ func (c *Client) build(h *Host, req Request) (r *resty.Request, target string, e
 		target += "?" + form
 	}
 	if len(form) > maxForm || len(target) > maxTarget {
-		err = fmt.Errorf("%w: Proxmox takes a body of %d KiB and a URL of %d KiB", ErrRequestTooLarge, maxForm>>10, maxTarget>>10)
+		err = fmt.Errorf("%w: Proxmox takes a body of %d KiB and a URL of %d KiB",
+			ErrRequestTooLarge, maxForm>>10, maxTarget>>10)
 	}
 	return r, target, err
 }
