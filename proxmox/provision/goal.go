@@ -67,6 +67,14 @@ func (p *Provisioner) check(spec Spec, to purpose) (*goal, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
+	g, f := p.inspect(spec, to)
+	if len(f) > 0 {
+		return nil, &SpecError{Name: g.Name, Fields: f}
+	}
+	return g, nil
+}
+
+func (p *Provisioner) inspect(spec Spec, to purpose) (*goal, faults) {
 	var f faults
 	g := p.target(spec, &f)
 	if g.purpose = to; to != toNothing {
@@ -79,16 +87,14 @@ func (p *Provisioner) check(spec Spec, to purpose) (*goal, error) {
 			g.checkSeed(&f, p.snippets != nil)
 		}
 	}
-	if len(f) > 0 {
-		return nil, &SpecError{Name: g.Name, Fields: f}
-	}
-	return g, nil
+	return g, f
 }
 
 func (g *goal) checkSource(f *faults) {
 	// A pointer to a source has its methods too, and a nil one would panic.
 	if v := reflect.ValueOf(g.Source); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 		f.add("Source", "is required: a Template, an Image or Blank")
+		g.Source = Blank{}
 		return
 	}
 	g.Source = g.Source.clean(f)

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -51,15 +52,14 @@ func (p Plan) Impact() Impact {
 }
 
 // String gives one change a line, or "no changes".
-func (p Plan) String() string {
-	if len(p) == 0 {
-		return "no changes"
+func (p Plan) String() string { return lines(p, "no changes") }
+
+func lines[T fmt.Stringer](items []T, none string) string {
+	var texts []string
+	for _, item := range items {
+		texts = append(texts, item.String())
 	}
-	var lines []string
-	for _, c := range p {
-		lines = append(lines, c.String())
-	}
-	return strings.Join(lines, "\n")
+	return cmp.Or(strings.Join(texts, "\n"), none)
 }
 
 func planOf(steps []step) Plan {
@@ -115,7 +115,7 @@ func (r *run) planCreation(ctx context.Context, s *survey) (Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := r.p.snapshot(ctx, s.listing, new(devices), func(string) bool { return false })
+	snapshot, err := r.p.snapshot(ctx, s.listing, new(devices), nil)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) 
 	if err != nil {
 		return placement.Snapshot{}, err
 	}
-	return p.snapshot(ctx, l, new(devices), func(string) bool { return false })
+	return p.snapshot(ctx, l, new(devices), nil)
 }
 
 // devices is what the listing does not say of nodes. It changes seldom.
@@ -49,6 +49,7 @@ type nodeDevices struct {
 	err     error
 }
 
+// snapshot spares the read of a new VM that is reserved, since the reservation is counted in its place.
 func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, reserved func(name string) bool) (placement.Snapshot, error) {
 	var reads errgroup.Group
 	reads.SetLimit(parallelReads)
@@ -79,7 +80,7 @@ func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, 
 	for i, row := range l.Guests {
 		g := &snapshot.Guests[i]
 		*g = p.listedGuest(row)
-		if g.Building && !row.Container && !undecided(row.Lock) && !l.offline(row.Node) && !reserved(g.Key) {
+		if g.Building && !row.Container && !undecided(row.Lock) && !l.offline(row.Node) && (reserved == nil || !reserved(g.Key)) {
 			read(func(ctx context.Context) {
 				if m, err := p.read(ctx, row.Ref(), ""); err == nil { // otherwise it has just gone, or its node has
 					p.refine(g, m)

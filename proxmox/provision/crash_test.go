@@ -1,0 +1,304 @@
+package provision_test
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+const imageURL = "https://images.example/debian-13.qcow2"
+
+func cloudImage() (data []byte, sum proxmox.Checksum) {
+	data = proxmoxtest.QCOW2(int64(2 * disks.GiB))
+	return data, proxmox.Checksum(fmt.Sprintf("%x", sha256.Sum256(data)))
+}
+
+// layout is a source on a kind of storage.
+type layout struct {
+	name     string
+	cluster  func(*proxmoxtest.Config)
+	spec     func(*provision.Spec)
+	storage  string // where the boot disk must end up
+	seeds    int    // files that must be left
+	template bool
+}
+
+func templatesOn(storage proxmoxtest.Storage, nodes ...string) func(*proxmoxtest.Config) {
+	return func(cfg *proxmoxtest.Config) {
+		storage.Content = []string{"images"}
+		cfg.Storages = []proxmoxtest.Storage{cfg.Storages[0], cfg.Storages[1], storage} // no shared place for a seed
+		base := cfg.VMs[0].Config
+		base["scsi0"], base["ide2"] = storage.Name+":2", storage.Name+":cloudinit"
+		cfg.VMs = nil
+		for i, node := range nodes {
+			cfg.VMs = append(cfg.VMs, proxmoxtest.VM{VMID: templateID + i, Node: node, Config: maps.Clone(base)})
+		}
+	}
+}
+
+func layouts(imagePath string) []layout {
+	_, sum := cloudImage()
+	nic := map[int]proxmox.NIC{0: {Bridge: "vmbr0"}}
+	same := func(*proxmoxtest.Config) {}
+	return []layout{
+		{name: "linked on RBD", cluster: same, spec: on("pve2"), storage: "ceph", seeds: 1},
+		{name: "full on NFS, by ID, with two disks", storage: "nfs", seeds: 1,
+			cluster: func(cfg *proxmoxtest.Config) {
+				templatesOn(proxmoxtest.Storage{Name: "nfs", Type: proxmoxtest.StorageNFS}, "pve1")(cfg)
+				cfg.VMs[0].Config["scsi5"] = "nfs:1"
+			},
+			spec: func(s *provision.Spec) {
+				s.Source, s.Placement.Nodes = provision.Template{VMID: templateID, Clone: placement.CloneFull}, []string{"pve2"}
+			}},
+		{name: "a template on each node's ZFS, by tag", storage: "tank", seeds: 1,
+			cluster: templatesOn(proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS}, "pve1", "pve2", "pve3"),
+			spec: func(s *provision.Spec) {
+				s.Source, s.Placement.Nodes = provision.Template{Tags: []string{"debian-13"}}, []string{"pve2"}
+			}},
+		{name: "local on LVM, with a migration", storage: "vg", seeds: 1, spec: on("pve2"),
+			cluster: templatesOn(proxmoxtest.Storage{Name: "vg", Type: proxmoxtest.StorageLVM}, "pve1")},
+		{name: "shared to LVM-thin, with UEFI on q35", cluster: same, storage: "local-lvm", seeds: 1, spec: func(s *provision.Spec) {
+			s.Disks[0].Storage, s.Placement.Nodes = "local-lvm", []string{"pve2"}
+			s.Machine.Type, s.Firmware = "q35", provision.Firmware{UEFI: true, TPM: true}
+		}},
+		{name: "an image by URL on LVM-thin", cluster: same, storage: "local-lvm", seeds: 1, spec: func(s *provision.Spec) {
+			s.Source, s.Disks[0].Storage, s.NICs = provision.Image{URL: imageURL, Checksum: sum}, "local-lvm", nic
+		}},
+		{name: "an image from a file, on a directory", storage: "dir", seeds: 1,
+			cluster: templatesOn(proxmoxtest.Storage{Name: "dir", Type: proxmoxtest.StorageDir}),
+			spec: func(s *provision.Spec) {
+				s.Source, s.Disks[0].Storage, s.NICs = provision.Image{Path: imagePath}, "dir", nic
+				s.Placement.Nodes = []string{"pve2"}
+			}},
+		{name: "blank with an ISO", storage: "ceph",
+			cluster: func(cfg *proxmoxtest.Config) {
+				cfg.Volumes = []proxmoxtest.Volume{{ID: "cephfs:iso/installer.iso", SizeBytes: 1 << 20}}
+			},
+			spec: func(s *provision.Spec) {
+				s.Source, s.Disks[0].Storage, s.CloudInit = provision.Blank{ISO: "cephfs:iso/installer.iso"}, "ceph", nil
+			}},
+		{name: "snippets", cluster: same, storage: "ceph", seeds: 2, spec: func(s *provision.Spec) { s.CloudInit.Snippets = true }},
+		{name: "native settings, in a pool, under HA", storage: "ceph",
+			cluster: func(cfg *proxmoxtest.Config) { cfg.Pools = []string{"ci"} },
+			spec: func(s *provision.Spec) {
+				s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "ops", Password: "s3cret"}}
+				s.Pool, s.HA = "ci", &proxmox.HAResource{MaxRestart: new(2)}
+			}},
+		{name: "a first boot that fails, and a seed that is removed", storage: "ceph",
+			cluster: func(cfg *proxmoxtest.Config) {
+				cfg.Guests = []proxmoxtest.GuestScript{{Name: "web-1", Boots: []proxmoxtest.Guest{{Outcome: proxmoxtest.GuestRuncmdFailed}, {}}}}
+			},
+			spec: func(s *provision.Spec) {
+				s.Ready.CloudInit, s.Ready.Recreate, s.CloudInit.RemoveWhenReady = true, 1, true
+			}},
+		{name: "a template from an image", cluster: same, storage: "ceph", template: true, spec: func(s *provision.Spec) {
+			s.Source, s.Disks[0].Storage, s.CloudInit = provision.Image{URL: imageURL, Checksum: sum}, "ceph", nil
+		}},
+	}
+}
+
+type operation string
+
+const (
+	create  operation = "create"
+	change  operation = "change"
+	destroy operation = "destroy"
+)
+
+// trial is one operation on one layout.
+type trial struct {
+	layout
+	version proxmoxtest.Version
+	op      operation
+}
+
+func (tr trial) String() string { return fmt.Sprintf("%s/%s/%s", tr.version, tr.name, tr.op) }
+
+func (tr trial) wanted() provision.Spec {
+	spec := web(within(100, 103), tr.spec)
+	if tr.op == change {
+		spec.Cores, spec.Tags, spec.AllowRestart = 4, []string{"changed"}, true
+		spec.Disks[0].Size, spec.Disks[0].Options.Discard = 30*disks.GiB, new(true)
+		spec.Disks = append(spec.Disks, disks.Want{Slot: "scsi1", Size: 5 * disks.GiB})
+	}
+	return spec
+}
+
+func (tr trial) do(ctx context.Context, p *provision.Provisioner) (err error) {
+	switch {
+	case tr.op == destroy:
+		return p.Destroy(ctx, tr.wanted())
+	case tr.template:
+		_, err = p.EnsureTemplate(ctx, tr.wanted())
+	default:
+		_, err = p.Ensure(ctx, tr.wanted())
+	}
+	return err
+}
+
+// run sets the scene, lets disturb have the first go, and then has a new provisioner finish the job.
+func (tr trial) run(t *testing.T, disturb func(*world)) {
+	cfg := demo(tr.cluster, withVMs(stranger(101, "other")))
+	cfg.Version = tr.version
+	inWorld(t, cfg, func(w *world) {
+		image, _ := cloudImage()
+		w.ServeURL(imageURL, image)
+		var was proxmoxtest.VM
+		if tr.op != create {
+			require.NoError(w, trial{tr.layout, tr.version, create}.do(w.ctx, w.provisioner()))
+			was = w.only()
+		}
+		disturb(w)
+		w.ClearFaults()
+		require.NoError(w, tr.do(w.ctx, w.provisioner()))
+		w.requireTidy()
+		if tr.op == destroy {
+			require.Empty(w, w.made())
+			require.Empty(w, w.seeds())
+			return
+		}
+		tr.requireMatch(w, was)
+		require.Empty(w, writes(w.requests(func() { require.NoError(w, tr.do(w.ctx, w.provisioner())) })))
+	})
+}
+
+// requireMatch reads the simulator's own state, and not the SDK's view of it.
+func (tr trial) requireMatch(w *world, was proxmoxtest.VM) {
+	vm, spec := w.only(), tr.wanted()
+	require.Equal(w, "web-1", vm.Config["name"])
+	require.Equal(w, fmt.Sprint(spec.Cores), vm.Config["cores"])
+	require.Equal(w, !tr.template, vm.Running)
+	require.Equal(w, tr.template, vm.Config["template"] == "1")
+	require.Equal(w, spec.Pool, vm.Pool)
+	require.Regexp(w, "^order=scsi0(;|$)", vm.Config["boot"])
+	if _, cloned := spec.Source.(provision.Template); cloned {
+		require.Equal(w, "order=scsi0", vm.Config["boot"])
+	}
+	if len(spec.Placement.Nodes) > 0 {
+		require.Equal(w, spec.Placement.Nodes[0], vm.Node)
+	}
+
+	bootDisk, _, _ := strings.Cut(vm.Config["scsi0"], ",")
+	volume, ok := w.Volume(vm.Node, bootDisk)
+	require.True(w, ok && strings.HasPrefix(bootDisk, tr.storage+":"), bootDisk)
+	require.EqualValues(w, spec.Disks[0].Size, volume.SizeBytes)
+	if tr.op == change {
+		require.Equal(w, was.VMID, vm.VMID)
+		require.True(w, strings.HasPrefix(was.Config["scsi0"], bootDisk+","), "the boot disk was replaced")
+		require.Equal(w, []string{was.Config["net0"], was.Config["smbios1"]}, []string{vm.Config["net0"], vm.Config["smbios1"]})
+		require.Contains(w, vm.Config["scsi0"], "discard=on")
+		require.Contains(w, vm.Config["scsi1"], "size=5G")
+	}
+
+	require.Len(w, w.seeds(), tr.seeds)
+	sources := slices.DeleteFunc(slices.Collect(maps.Values(vm.Config)), func(value string) bool {
+		return !strings.Contains(value, "-cloudinit") && !strings.Contains(value, ":iso/pvekit1-")
+	})
+	if spec.CloudInit != nil && !spec.CloudInit.RemoveWhenReady {
+		require.Len(w, sources, 1, "seed sources")
+	} else {
+		require.Empty(w, sources)
+	}
+}
+
+type mishap string
+
+const (
+	refused    mishap = "fails"
+	dropped    mishap = "loses its reply"
+	taskFailed mishap = "fails in its task"
+	abandoned  mishap = "is the process's last"
+)
+
+func (m mishap) at(nth int, kill func()) proxmoxtest.Fault {
+	f := proxmoxtest.Fault{Nth: nth}
+	switch m {
+	case refused:
+		f.Status, f.Message = http.StatusInternalServerError, "injected failure"
+	case dropped:
+		f.DropReply = true
+	case taskFailed:
+		f.FailTask = "injected failure"
+	case abandoned:
+		f.After, f.Hook = true, func(proxmoxtest.Request) { kill() }
+	}
+	return f
+}
+
+// TestEveryCrashConverges disturbs each request of each operation in turn. By default it takes a seeded sample.
+func TestEveryCrashConverges(t *testing.T) {
+	image, _ := cloudImage()
+	imagePath := filepath.Join(t.TempDir(), "debian-13.qcow2")
+	require.NoError(t, os.WriteFile(imagePath, image, 0o600))
+	full, random := os.Getenv("PVEKIT_FULL") != "", rand.New(rand.NewPCG(7, 7))
+
+	cases := 0
+	for i, l := range layouts(imagePath) {
+		for j, op := range []operation{create, change, destroy} {
+			for k, version := range versions {
+				if tr := (trial{l, version, op}); !(l.template && op == change) && (full || (i+j+k)%2 == 0) {
+					cases += tr.sweep(t, func(all int) []int {
+						if full {
+							return random.Perm(all)
+						}
+						return random.Perm(all)[:2]
+					})
+				}
+			}
+		}
+	}
+	t.Logf("%d cases", cases)
+}
+
+func (tr trial) sweep(t *testing.T, pick func(all int) []int) (cases int) {
+	var undisturbed []proxmoxtest.Request
+	t.Run(tr.String(), func(t *testing.T) {
+		tr.run(t, func(w *world) {
+			undisturbed = w.requests(func() { require.NoError(w, tr.do(w.ctx, w.provisioner())) })
+		})
+	})
+	type crash struct {
+		nth int
+		mishap
+	}
+	var crashes []crash
+	for i, request := range undisturbed {
+		crashes = append(crashes, crash{i + 1, refused}, crash{i + 1, dropped}, crash{i + 1, abandoned})
+		if request.UPID != "" {
+			crashes = append(crashes, crash{i + 1, taskFailed})
+		}
+	}
+	if len(crashes) == 0 {
+		return 0
+	}
+	picked := pick(len(crashes))
+	for _, i := range picked {
+		c := crashes[i]
+		t.Run(fmt.Sprintf("%s/request %d %s", tr, c.nth, c.mishap), func(t *testing.T) {
+			t.Parallel()
+			tr.run(t, func(w *world) {
+				ctx, p, kill := w.mortal()
+				w.AddFault(c.at(c.nth, kill))
+				_ = tr.do(ctx, p) // it may well cope; what counts is the state after the next run
+				require.NoError(w, w.ctx.Err(), "the run hung")
+			})
+		})
+	}
+	return len(picked)
+}

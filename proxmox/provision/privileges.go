@@ -1,0 +1,131 @@
+package provision
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// needs maps an ACL path to the privileges that the specs' life cycles take there.
+type needs map[string][]string
+
+func (n needs) on(path string, privileges ...string) {
+	n[path] = slices.Compact(slices.Sorted(slices.Values(append(n[path], privileges...))))
+}
+
+func (n needs) onStorage(storage string, privileges ...string) {
+	if storage != "" {
+		n.on("/storage/"+storage, privileges...)
+	}
+}
+
+// add notes what one VM takes. Only what could be placed is known in full.
+func (n needs) add(g *goal, w wish, d placement.Decision, version proxmox.Version, l *listing) {
+	vms := "/vms"
+	if g.Pool != "" {
+		vms = "/pool/" + g.Pool
+	}
+	n.on(vms, g.vmPrivileges(version)...)
+	if d.Migration != nil {
+		n.on(vms, "VM.Migrate")
+	}
+	for _, template := range w.copies {
+		n.on(fmt.Sprint("/vms/", template.ref.ID), "VM.Audit", "VM.Clone")
+		for _, volume := range sourceOf(template).Volumes {
+			n.onStorage(volume.Storage, "Datastore.AllocateSpace")
+		}
+	}
+	for _, disk := range d.Disks {
+		n.onStorage(disk.Storage, "Datastore.AllocateSpace")
+	}
+	for _, want := range g.Disks {
+		n.onStorage(want.Storage, "Datastore.AllocateSpace")
+	}
+	for _, bridge := range w.Bridges {
+		n.on(bridgePrefix+bridge, "SDN.Use")
+	}
+	for _, mapping := range w.PCIMappings {
+		n.on("/mapping/pci/"+mapping, "Mapping.Use")
+	}
+	if g.HA != nil {
+		n.on("/", "Sys.Audit", "Sys.Console")
+	}
+	if c := g.CloudInit; c != nil && c.Native == nil {
+		n.onStorage(cmp.Or(c.Storage, d.SeedStorage), "Datastore.Allocate", "Datastore.AllocateSpace", "Datastore.AllocateTemplate")
+	}
+	switch source := g.Source.(type) {
+	case Blank:
+		n.onStorage(source.ISO.Storage(), "Datastore.AllocateSpace")
+	case Image:
+		storage, _ := l.storageFor(d.Node, proxmox.ContentImport) // its absence is a finding of its own
+		n.onStorage(cmp.Or(source.Storage, storage), "Datastore.AllocateSpace", "Datastore.AllocateTemplate")
+		if source.URL != "" && d.Node != "" {
+			n.on("/nodes/"+d.Node, "Sys.AccessNetwork")
+		}
+	}
+}
+
+func (g *goal) vmPrivileges(version proxmox.Version) []string {
+	privileges := []string{
+		"VM.Allocate", "VM.Audit", "VM.PowerMgmt", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType",
+		"VM.Config.Memory", "VM.Config.Network", "VM.Config.Options",
+	}
+	if g.CloudInit != nil { // also to remove the template's generated drive
+		privileges = append(privileges, "VM.Config.Cloudinit")
+	}
+	switch readsFiles := g.Ready.CloudInit || len(g.Ready.Files) > 0; {
+	case !g.needsAgent():
+	case !version.AtLeast(9, 0):
+		privileges = append(privileges, "VM.Monitor")
+	case readsFiles:
+		privileges = append(privileges, "VM.GuestAgent.Audit", "VM.GuestAgent.FileRead")
+	default:
+		privileges = append(privileges, "VM.GuestAgent.Audit")
+	}
+	return privileges
+}
+
+const bridgePrefix = "/sdn/zones/localnetwork/"
+
+var notInRoleName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+
+func (f *preflight) checkPrivileges() {
+	for _, path := range slices.Sorted(maps.Keys(f.needs)) {
+		missing := slices.DeleteFunc(slices.Clone(f.needs[path]), func(privilege string) bool { return f.holds(path, privilege) })
+		if len(missing) == 0 {
+			continue
+		}
+		// The role has all that the path needs, since a grant there replaces what it inherits.
+		role := "Provision" + strings.TrimSuffix(notInRoleName.ReplaceAllString(path, "-"), "-")
+		f.add(Finding{
+			Topic: TopicPrivilege, Warning: true,
+			Message: fmt.Sprintf("%s seems to be missing on %s", strings.Join(missing, ", "), path),
+			Fix: fmt.Sprintf("pveum role add %s --privs %s && pveum acl modify %s --roles %[1]s --users USER@REALM --tokens 'USER@REALM!NAME'",
+				role, strings.Join(f.needs[path], ","), shellWord(path)),
+		})
+	}
+}
+
+func (f *preflight) holds(path, privilege string) bool {
+	paths := []string{path}
+	if strings.HasPrefix(path, "/pool/") { // what is held on all VMs is held on those of a pool
+		paths = append(paths, "/vms/0")
+	}
+	if bridge, ok := strings.CutPrefix(path, bridgePrefix); ok { // it may be a vnet, whose zone the listing does not give
+		for granted := range f.permissions {
+			if zone, ok := strings.CutPrefix(granted, "/sdn/zones/"); ok {
+				zone, _, _ = strings.Cut(zone, "/")
+				paths = append(paths, "/sdn/zones/"+zone+"/"+bridge)
+			}
+		}
+	}
+	return slices.ContainsFunc(paths, func(path string) bool { return f.permissions.Has(path, privilege) })
+}
+
+func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }
