@@ -17,6 +17,14 @@ func instantDemo() proxmoxtest.Config {
 	return cfg
 }
 
+func BenchmarkStart(b *testing.B) {
+	cfg := instantDemo()
+	cfg.InMemory = true
+	for b.Loop() {
+		newRig(b, cfg).Close()
+	}
+}
+
 // This is one case of a crash sweep.
 func BenchmarkStartAndFortyRequests(b *testing.B) {
 	cfg := instantDemo()

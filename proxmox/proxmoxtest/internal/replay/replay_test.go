@@ -51,7 +51,9 @@ type player struct {
 	condition string
 	undo      func()
 	// lastUpload is what the recordings ask for tasks since.
-	lastUpload  time.Time
+	lastUpload time.Time
+	// links holds an open connection by node.
+	links       sync.Map
 	differences map[int][]string
 }
 
@@ -156,6 +158,7 @@ func (p *player) arrange(e exchange) {
 	}
 	if e.Condition != p.condition {
 		p.undo()
+		p.links.Clear()
 		p.condition, p.undo = e.Condition, p.bringAbout(e.Condition)
 	}
 	if slices.Contains(statisticsCycleBefore[p.scenario], e.line) {

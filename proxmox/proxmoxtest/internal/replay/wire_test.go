@@ -207,17 +207,35 @@ func (p *player) encodeParts(e exchange) []byte {
 	return body.Bytes()
 }
 
-// send uses a connection of its own. Status 0 means that it was closed without an answer.
-func (p *player) send(node string, r request) (a answer) {
+// link is a connection that was last answered on at a time.
+type link struct {
+	*tls.Conn
+	in   *bufio.Reader
+	used time.Time
+}
+
+// connect reuses the node's last connection while that is safe, since handshakes would double the test's time.
+func (p *player) connect(node string, fresh bool) (*link, error) {
+	if kept, ok := p.links.LoadAndDelete(node); ok && !fresh && time.Since(kept.(*link).used) < 4*time.Second {
+		return kept.(*link), nil
+	}
 	transport := p.cluster.HTTPClient().Transport.(*http.Transport)
 	raw, err := transport.DialContext(p.t.Context(), "tcp", strings.TrimPrefix(p.cluster.NodeURL(node), "https://"))
 	if err != nil {
+		return nil, err
+	}
+	transport.TLSClientConfig.ServerName = node
+	conn := tls.Client(raw, transport.TLSClientConfig)
+	return &link{Conn: conn, in: bufio.NewReader(conn)}, nil
+}
+
+// send returns status 0 when the connection was closed without an answer.
+func (p *player) send(node string, r request) (a answer) {
+	conn, err := p.connect(node, r.repeat > 0)
+	if err != nil {
 		return answer{reason: err.Error()}
 	}
-	defer raw.Close()
-	transport.TLSClientConfig.ServerName = node
-	conn, start := tls.Client(raw, transport.TLSClientConfig), time.Now()
-	in := bufio.NewReader(conn)
+	start := time.Now()
 	for range r.repeat + 1 {
 		var writing sync.WaitGroup
 		writing.Go(func() { // the server may hang up first, and still have answered
@@ -225,9 +243,12 @@ func (p *player) send(node string, r request) (a answer) {
 			time.Sleep(r.pause)
 			_, _ = conn.Write(r.rest)
 		})
-		a = readAnswer(in)
+		a = readAnswer(conn.in)
 		a.took = time.Since(start)
 		writing.Wait()
+	}
+	if conn.used = time.Now(); a.connection == "Keep-Alive" {
+		p.links.Store(node, conn)
 	}
 	return a
 }
