@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -64,11 +65,9 @@ type CloneOptions struct {
 // placeholder on the source's node. If the ID is taken, the call or its task fails with [ErrExists].
 func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) (UPID, error) {
 	opts.Name = strings.TrimSpace(opts.Name)
-	for _, err := range []error{checkVMID(opts.VMID), checkSetting("name", opts.Name),
-		checkSetting("description", opts.Description)} {
-		if err != nil {
-			return "", fmt.Errorf("cannot clone %s: %w", source, err)
-		}
+	err := cmp.Or(checkVMID(opts.VMID), checkSetting("name", opts.Name), checkSetting("description", opts.Description))
+	if err != nil {
+		return "", fmt.Errorf("cannot clone %s: %w", source, err)
 	}
 	if opts.Storage != "" || opts.Format != "" {
 		if opts.Full != nil && !*opts.Full {

@@ -42,8 +42,8 @@ func (s *VMService) WaitNode(ctx context.Context, ref VMRef, node string) (VMSta
 }
 
 func (s *VMService) waitFor(
-	ctx context.Context, ref VMRef, goal string, reached func(VMStatus,
-	) (bool, error)) (VMStatus, error) {
+	ctx context.Context, ref VMRef, goal string, reached func(VMStatus) (bool, error),
+) (VMStatus, error) {
 	var last VMStatus
 	seen := "nothing"
 	for pause := 50 * time.Millisecond; ; pause = min(pause*3/2, 2*time.Second) {
