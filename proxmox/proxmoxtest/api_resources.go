@@ -9,9 +9,33 @@ import (
 	"time"
 )
 
-// listResources writes its JSON by hand, so that ten thousand guests cost a client's benchmark little.
+// resourceList is a reply that stands until anything else happens in the cluster. With that, and with JSON written by
+// hand, ten thousand guests cost a client's benchmark little.
+type resourceList struct {
+	question resourceQuestion
+	rows     json.RawMessage
+}
+
+type resourceQuestion struct {
+	user, kind string
+	ahead      bool
+}
+
 func (c *Cluster) listResources(r *request) (any, error) {
-	c.published()
+	ahead := c.published().readsAhead() && slices.ContainsFunc(slices.Collect(maps.Keys(c.vms)), c.unpublished)
+	if question := (resourceQuestion{r.user, r.text("type"), ahead}); question != c.lastList.question {
+		c.lastList = resourceList{question, c.renderResources(r, ahead)}
+	}
+	return c.lastList.rows, nil
+}
+
+// unpublished is true for a VM whose figures the next cycle will bring for the first time.
+func (c *Cluster) unpublished(vmid int) bool {
+	_, known := c.statistics.vms[vmid]
+	return !known && !c.node(c.vms[vmid].node).down
+}
+
+func (c *Cluster) renderResources(r *request, ahead bool) json.RawMessage {
 	wanted := func(kind string) bool { return !r.has("type") || r.text("type") == kind }
 	out := []byte{'['}
 	add := func(rows []object) {
@@ -23,7 +47,7 @@ func (c *Cluster) listResources(r *request) (any, error) {
 		add(c.poolRows(r))
 	}
 	if wanted("vm") {
-		out = c.appendVMRows(out, r)
+		out = c.appendVMRows(out, r, ahead)
 	}
 	if wanted("node") {
 		add(c.nodeRows(r))
@@ -37,7 +61,7 @@ func (c *Cluster) listResources(r *request) (any, error) {
 	if len(out) > 1 {
 		out = out[:len(out)-1]
 	}
-	return json.RawMessage(append(out, ']')), nil
+	return append(out, ']')
 }
 
 func (c *Cluster) poolRows(r *request) (rows []object) {
@@ -49,15 +73,15 @@ func (c *Cluster) poolRows(r *request) (rows []object) {
 	return rows
 }
 
-func (c *Cluster) appendVMRows(out []byte, r *request) []byte {
+func (c *Cluster) appendVMRows(out []byte, r *request, ahead bool) []byte {
 	out = slices.Grow(out, 320*len(c.vms))
-	seesAll, ahead := r.canEverywhere("/vms", "VM.Audit"), c.statistics.readsAhead()
+	seesAll := r.canEverywhere("/vms", "VM.Audit")
 	for _, vmid := range slices.Sorted(maps.Keys(c.vms)) {
 		if !seesAll && !r.can(vmPath(vmid), "VM.Audit") {
 			continue
 		}
 		v := c.vms[vmid]
-		if _, known := c.statistics.vms[vmid]; ahead && !known && !c.node(v.node).down {
+		if ahead && c.unpublished(vmid) {
 			out = appendGuest(out, v, c.renderVMStatistics(v.statistics(time.Now())))
 		} else {
 			out = c.appendVMRow(out, v)

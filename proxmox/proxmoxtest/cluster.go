@@ -45,6 +45,7 @@ type Cluster struct {
 	requests   []Request
 	// handling holds, for each request in a handler, what is closed at its end.
 	handling map[*exchange]chan struct{}
+	lastList resourceList
 	caFile   string
 	ops      opsState
 	guests   guestState
@@ -170,6 +171,12 @@ func (c *Cluster) Format(f fmt.State, _ rune) {
 
 // enter takes the cluster's lock. Use it, not mu itself, so that the statistics that fell due are taken first.
 func (c *Cluster) enter() {
+	c.enterToRead()
+	c.lastList = resourceList{}
+}
+
+// enterToRead is enter for code that changes nothing that the resource list shows.
+func (c *Cluster) enterToRead() {
 	c.mu.Lock()
 	c.publishDueStatistics()
 }

@@ -181,6 +181,22 @@ func TestListedNamesLagAndOutliveTheirVM(t *testing.T) {
 	})
 }
 
+func TestTheResourceListFollowsEveryChangeBetweenTwoReads(t *testing.T) {
+	inRig(t, func(t *testing.T, r rig) {
+		blind := r.granted()
+		require.NotNil(t, r.resource("qemu/9000"))
+		assert.Nil(t, blind.resource("qemu/9000"))
+		assert.Nil(t, r.resource("qemu/100"))
+		r.cloneTo("100")
+		time.Sleep(100 * time.Millisecond)
+		assert.Equal(t, "clone", r.resource("qemu/100")["lock"])
+		time.Sleep(2 * time.Second)
+		assert.NotContains(t, r.resource("qemu/100"), "lock", "a task changed it")
+		require.NoError(t, r.SetVMConfig(100, "tags", "new"))
+		assert.Equal(t, "new", r.resource("qemu/100")["tags"], "the test changed it")
+	})
+}
+
 func TestTheVersionsDiffer(t *testing.T) {
 	for version, zone := range map[proxmoxtest.Version]string{
 		proxmoxtest.Version84: "sdn/pve1/localnetwork", proxmoxtest.Version91: "network/pve1/zone/localnetwork",

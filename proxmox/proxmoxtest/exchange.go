@@ -37,7 +37,7 @@ type exchange struct {
 
 // run answers the request, and reports whether the connection stays open.
 func (x *exchange) run() bool {
-	x.c.enter()
+	x.c.enterToRead()
 	x.timing = x.c.timing
 	x.c.leave()
 	x.entry = Request{Time: time.Now(), Node: x.node.Name, Method: x.http.Method, UserAgent: x.http.UserAgent()}
@@ -177,7 +177,11 @@ func (x *exchange) handleInTime(fault taskFault) (rep reply) {
 
 func (x *exchange) handle(fault taskFault) (reply, []*task) {
 	c := x.c
-	c.enter()
+	if x.path == "/cluster/resources" {
+		c.enterToRead()
+	} else {
+		c.enter()
+	}
 	defer c.leave()
 	c.handling[x] = make(chan struct{})
 	defer func() {

@@ -27,7 +27,7 @@ func (x *exchange) authenticate() (refusal reply, ok bool) {
 		return reply{}, true
 	}
 	c := x.c
-	c.enter()
+	c.enterToRead()
 	defer c.leave()
 	storageName, isUpload := x.uploadStorage()
 	user, err := c.access.identify(x.http.Header, x.http.Method != http.MethodGet && !isUpload)

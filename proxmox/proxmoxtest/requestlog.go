@@ -53,7 +53,7 @@ func (x *exchange) record(received bool) (due Fault) {
 	}
 	x.entry.Unread = !received
 	c := x.c
-	c.enter()
+	c.enterToRead()
 	defer c.leave()
 	if received {
 		due, x.entry.Faulted = c.dueFault(x.entry)
@@ -76,7 +76,7 @@ func (x *exchange) recordReply(rep reply) {
 	if x.logged == 0 {
 		return
 	}
-	x.c.enter()
+	x.c.enterToRead()
 	defer x.c.leave()
 	entry := &x.c.requests[x.logged-1]
 	entry.Status, entry.Reason = rep.status, rep.reason

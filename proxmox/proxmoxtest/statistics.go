@@ -81,6 +81,7 @@ func (c *Cluster) RefreshStatistics() {
 }
 
 func (c *Cluster) publishStatistics(now time.Time) {
+	c.lastList = resourceList{}
 	stats, loads := &c.statistics, map[string]nodeLoad{}
 	for _, v := range c.vms {
 		if !c.node(v.node).down {
