@@ -25,7 +25,10 @@ import (
 var agentVM = proxmox.VMRef{Node: "pve2", ID: 100}
 
 // withGuest runs a test, on a clock of its own, against a VM that has just been started.
-func withGuest(t *testing.T, version proxmoxtest.Version, g proxmoxtest.Guest, test func(*testing.T, *proxmoxtest.Cluster, *proxmox.Client)) {
+func withGuest(
+	t *testing.T, version proxmoxtest.Version, g proxmoxtest.Guest,
+	test func(*testing.T, *proxmoxtest.Cluster, *proxmox.Client),
+) {
 	synctest.Test(t, func(t *testing.T) {
 		cfg := proxmoxtest.Demo()
 		cfg.Version, cfg.InMemory, cfg.Timing = version, true, proxmoxtest.Timing{}

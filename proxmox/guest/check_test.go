@@ -68,7 +68,7 @@ func TestScriptedOutcomes(t *testing.T) {
 					time.Sleep(bootTime)
 					report, err := w.check(everything)
 					assert.ErrorIs(w, err, want.err)
-					assert.Equal(w, want.err == guest.ErrFailed, errors.Is(err, guest.ErrFailed))
+					assert.Equal(w, errors.Is(want.err, guest.ErrFailed), errors.Is(err, guest.ErrFailed))
 					assert.Equal(w, want.state, report.CloudInit.State)
 					assert.Equal(w, want.state.Finished(), report.Ready)
 				})

@@ -138,6 +138,10 @@ func (t target) exists(ctx context.Context, path string) (bool, error) {
 // since that must not hide the failure.
 func (t target) outputOf(ctx context.Context, state CloudInit) Output {
 	file, err := t.client.Agent.ReadFile(ctx, t.ref, outputLog)
+	// A busy agent misses a ping now and then, and there is no later check to make up for it.
+	for tries := 1; tries < 3 && errors.Is(err, proxmox.ErrAgentUnavailable); tries++ {
+		file, err = t.client.Agent.ReadFile(ctx, t.ref, outputLog)
+	}
 	log := file.Data
 	if file.Truncated || errors.Is(err, proxmox.ErrAgentBlocked) {
 		result, _ := t.run(ctx, []string{"tail", "-c", "1048576", outputLog})

@@ -47,6 +47,21 @@ func TestFailedRuncmdComesAtOnceWithItsModuleAndOutput(t *testing.T) {
 	})
 }
 
+func TestOutputOutlastsABusyAgentAndItsLossHidesNoFailure(t *testing.T) {
+	for _, misses := range []int{2, 100} {
+		scene{guest: proxmoxtest.Guest{Outcome: proxmoxtest.GuestRuncmdFailed, Output: "no route"}}.play(t, func(w world) {
+			w.cluster.AddFault(proxmoxtest.Fault{
+				Match: func(r proxmoxtest.Request) bool { return strings.HasSuffix(r.Params.Get("file"), ".log") },
+				Times: misses, Message: "QEMU guest agent is not running",
+			})
+			_, err := w.wait(everything)
+			output := as[*guest.FailedError](w, err).Output.Reveal()
+			assert.Equal(w, misses == 2, strings.Contains(output, "no route"))
+			assert.Contains(w, output, "Runparts")
+		})
+	}
+}
+
 func TestBootFailuresOnTheConsoleComeAtOnce(t *testing.T) {
 	for o, want := range map[proxmoxtest.GuestOutcome]struct {
 		cause guest.Cause
