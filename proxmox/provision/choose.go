@@ -92,6 +92,9 @@ func (r *run) settleIdentity(ctx context.Context) (*step, error) {
 		// This run has just watched it being made, so two reads can be spared.
 		r.scene.quiet, r.scene.powerKnown, r.scene.status.State = true, true, proxmox.VMStopped
 	}
+	if m := s.live[0].mark; m.built && m.adopted() && r.CloudInit != nil {
+		r.warn(ctx, "CloudInit does not apply to an adopted VM")
+	}
 	r.memory.Boot = 0
 	return nil, nil
 }
@@ -183,7 +186,13 @@ func (r *run) observe(ctx context.Context, s *scene) (err error) {
 		}
 		s.poolHidden = !visible
 	}
-	if image, ok := r.Source.(Image); ok && !s.mark.built && s.image == "" {
+	if s.mark.built {
+		return nil
+	}
+	if s.cluster, err = r.p.view.withStorages(ctx, s.cluster); err != nil {
+		return err
+	}
+	if image, ok := r.Source.(Image); ok && s.image == "" {
 		s.image, err = image.volume(s.cluster, s.ref.Node)
 	}
 	return err

@@ -132,7 +132,7 @@ func (p *Provisioner) placeFleet(ctx context.Context, runs []*run) {
 	if len(runs) == 0 {
 		return
 	}
-	l, err := p.view.list(ctx, p.view.now())
+	l, err := p.view.listWithStorages(ctx)
 	if err != nil {
 		return
 	}

@@ -169,6 +169,8 @@ func (m mark) String() string {
 	return strings.Join(append(line, m.unknown...), " ")
 }
 
+func (m mark) adopted() bool { return m.source == "" }
+
 // describe puts the mark below the user's text.
 func (m mark) describe(text string) string {
 	if text == "" {

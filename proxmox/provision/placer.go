@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -17,8 +18,9 @@ type placer struct {
 	ledger *placement.Ledger
 
 	turn      gate // guards the fields below, and keeps snapshots in order
-	fed       *listing
-	templates map[string][]*machine // by fingerprint, as of fed
+	latest    *listing
+	fed       bool                  // the ledger has a snapshot of latest
+	templates map[string][]*machine // by fingerprint, as of latest
 	devices   devices
 
 	mu      sync.Mutex
@@ -72,27 +74,37 @@ func (pl *placer) expire() {
 func (p *Provisioner) reserve(ctx context.Context, l *listing, goals []*goal) ([]*decision, []error) {
 	decisions, errs := make([]*decision, len(goals)), make([]error, len(goals))
 	pl := &p.placer
-	err := pl.turn.enter(ctx)
-	if err == nil {
-		defer pl.turn.leave()
-		err = p.feed(ctx, l)
+	fail := func(err error) ([]*decision, []error) {
+		for i := range errs {
+			errs[i] = cmp.Or(errs[i], err)
+		}
+		return decisions, errs
+	}
+	if err := pl.turn.enter(ctx); err != nil {
+		return fail(err)
+	}
+	defer pl.turn.leave()
+	if pl.latest == nil || l.began > pl.latest.began {
+		pl.latest, pl.fed, pl.templates = l, false, map[string][]*machine{}
 	}
 
 	var requests []placement.Request
 	var wishes []wish
 	var at []int
+	f := focus{ledger: pl.ledger}
 	for i, g := range goals {
 		var w wish
-		if errs[i] = err; err == nil {
-			w, errs[i] = p.wish(ctx, pl.fed, g, pl.templates)
-		}
-		if errs[i] == nil {
+		if w, errs[i] = p.wish(ctx, pl.latest, g, pl.templates); errs[i] == nil {
 			pl.hold(g.id.name)
+			f.add(g, w)
 			requests, wishes, at = append(requests, w.Request), append(wishes, w), append(at, i)
 		}
 	}
 	if len(requests) == 0 {
 		return decisions, errs
+	}
+	if err := p.feed(ctx, f); err != nil {
+		return fail(err)
 	}
 
 	batch, batchErr := pl.ledger.ReserveAll(requests)
@@ -108,21 +120,16 @@ func (p *Provisioner) reserve(ctx context.Context, l *listing, goals []*goal) ([
 	return decisions, errs
 }
 
-func (p *Provisioner) feed(ctx context.Context, l *listing) error {
+func (p *Provisioner) feed(ctx context.Context, f focus) error {
 	pl := &p.placer
-	if pl.fed != nil && pl.fed.began >= l.began {
+	if pl.fed && !f.pci {
 		return nil
 	}
 	pl.expire()
-	snapshot, err := p.snapshot(ctx, l, &pl.devices, func(name string) bool {
-		_, reserved := pl.ledger.Reserved(name)
-		return reserved
-	})
+	snapshot, err := p.snapshot(ctx, pl.latest, &pl.devices, f)
 	if err == nil {
 		err = pl.ledger.Update(snapshot)
 	}
-	if err == nil {
-		pl.fed, pl.templates = l, map[string][]*machine{}
-	}
+	pl.fed = err == nil
 	return err
 }

@@ -75,26 +75,37 @@ func planOf(steps []step) Plan {
 //
 // What Ensure would refuse for good is an error here too, such as a disk that would have to shrink.
 func (p *Provisioner) Plan(ctx context.Context, spec Spec) (Plan, error) {
+	return p.plan(ctx, spec, (*run).plan)
+}
+
+// PlanNew is [Provisioner.Plan] as if the owner's VM of that name had been destroyed. Call it before a replacement, to
+// learn of a misspelt template while the old VM still exists. The old VM's disk space is not counted as free.
+func (p *Provisioner) PlanNew(ctx context.Context, spec Spec) (Plan, error) {
+	return p.plan(ctx, spec, (*run).planCreation)
+}
+
+func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(*run, context.Context, *survey) (Plan, error)) (Plan, error) {
 	g, err := p.check(spec, toVM)
 	if err != nil {
 		return nil, err
 	}
 	r := p.newRun(g, "")
-	plan, err := r.plan(ctx)
+	changes, err := readAgain(func() (Plan, error) {
+		r.since = p.view.now()
+		s, err := r.survey(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return plan(r, ctx, s)
+	})
 	if err != nil {
 		return nil, r.failure(err, classify(err) == hopeless)
 	}
-	return plan, nil
+	return changes, nil
 }
 
-func (r *run) plan(ctx context.Context) (Plan, error) {
-	s, err := r.survey(ctx)
-	switch {
-	case err != nil:
-		return nil, err
-	case len(s.live) == 0 && s.namesake != nil:
-		return nil, s.namesakeError()
-	case len(s.live) == 0:
+func (r *run) plan(ctx context.Context, s *survey) (Plan, error) {
+	if len(s.live) == 0 {
 		return r.planCreation(ctx, s)
 	}
 	vm := &scene{machine: s.live[0], cluster: s.listing}
@@ -106,7 +117,16 @@ func (r *run) plan(ctx context.Context) (Plan, error) {
 	return planOf(steps), err
 }
 
-func (r *run) planCreation(ctx context.Context, s *survey) (Plan, error) {
+func (r *run) planCreation(ctx context.Context, s *survey) (plan Plan, err error) {
+	if s.namesake != nil {
+		return nil, s.namesakeError()
+	}
+	for _, m := range slices.Concat(s.live, s.doomed) {
+		s.vacated = append(s.vacated, m.ref.ID)
+	}
+	if s.listing, err = r.p.view.withStorages(ctx, s.listing); err != nil {
+		return nil, err
+	}
 	vmid, err := r.vmidIn(s)
 	if err != nil {
 		return nil, err
@@ -115,7 +135,9 @@ func (r *run) planCreation(ctx context.Context, s *survey) (Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	snapshot, err := r.p.snapshot(ctx, s.listing, new(devices), nil)
+	var f focus
+	f.add(r.goal, w)
+	snapshot, err := r.p.snapshot(ctx, s.listing, new(devices), f)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +164,8 @@ func (r *run) planCreation(ctx context.Context, s *survey) (Plan, error) {
 	values := future.config.Values()
 	values["name"], values["description"] = r.Name, m.describe(r.Description)
 	future.config = proxmox.NewVMConfig(values)
-	r.VMID = 0 // the scene goes under a borrowed ID
-	steps, err := r.steps(future)
+	anyID := *r.goal
+	anyID.VMID = 0 // the scene goes under a borrowed ID
+	steps, err := anyID.steps(future)
 	return append(Plan{{Field: "Name", Description: creation(d.Decision, vmid), Impact: InPlace}}, planOf(steps)...), err
 }

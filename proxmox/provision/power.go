@@ -17,6 +17,7 @@ type powerAction string
 
 const (
 	start    powerAction = "start"
+	resume   powerAction = "resume"
 	shutDown powerAction = "shut down"
 	cutPower powerAction = "stop"
 )
@@ -25,6 +26,8 @@ func (g *goal) power(s *scene) ([]step, error) {
 	switch {
 	case g.Power == PowerOn && !s.running():
 		return []step{powerStep(s, start)}, nil
+	case g.Power == PowerOn && s.status.QEMUState == "paused" && s.config.Lock == "": // not for an I/O error or a backup
+		return []step{powerStep(s, resume)}, nil
 	case g.Power == PowerOff && s.running():
 		return []step{powerStep(s, shutDown)}, nil
 	}
@@ -33,7 +36,7 @@ func (g *goal) power(s *scene) ([]step, error) {
 
 func powerStep(s *scene, action powerAction) step {
 	phase := PhaseStopping
-	if action == start {
+	if action == start || action == resume {
 		phase = PhaseStarting
 	}
 	return step{
@@ -46,6 +49,8 @@ func powerStep(s *scene, action powerAction) step {
 			}
 			vms := r.p.client.VMs
 			switch action {
+			case resume:
+				return r.started(vms.Resume(ctx, s.ref))
 			case shutDown:
 				return r.started(vms.Shutdown(ctx, s.ref, proxmox.ShutdownOptions{Timeout: shutdownGrace, Force: true}))
 			case cutPower:
@@ -61,7 +66,7 @@ func powerStep(s *scene, action powerAction) step {
 
 // awaitHA waits if HA has been asked for this already. Its tasks end once the request is filed, long before the work.
 func (r *run) awaitHA(ctx context.Context, s *scene, action powerAction, phase Phase) error {
-	if !s.status.HAManaged {
+	if !s.status.HAManaged || action == resume {
 		return nil
 	}
 	if s.status.HAState == "error" {

@@ -70,7 +70,7 @@ func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, err
 	if p.err != nil {
 		return nil, p.err
 	}
-	f, err := p.newPreflight(ctx)
+	f, err := p.newPreflight(ctx, slices.ContainsFunc(specs, func(s Spec) bool { return len(s.PCI) > 0 }))
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,7 @@ type preflight struct {
 	report  Report
 }
 
-func (p *Provisioner) newPreflight(ctx context.Context) (f *preflight, err error) {
+func (p *Provisioner) newPreflight(ctx context.Context, pci bool) (f *preflight, err error) {
 	f = &preflight{p: p, since: p.view.now(), templates: map[string][]*machine{}, names: map[identity]bool{}, needs: needs{}}
 	if f.version, err = p.client.Version(ctx); err != nil {
 		return nil, err
@@ -109,10 +109,10 @@ func (p *Provisioner) newPreflight(ctx context.Context) (f *preflight, err error
 	if f.permissions, err = p.client.Access.Permissions(ctx, ""); err != nil {
 		return nil, err
 	}
-	if f.cluster, err = p.view.list(ctx, f.since); err != nil {
+	if f.cluster, err = p.view.listWithStorages(ctx); err != nil {
 		return nil, err
 	}
-	f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), nil)
+	f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), focus{pci: pci})
 	f.needVersion("", 8, 0, "pvekit")
 	return f, err
 }

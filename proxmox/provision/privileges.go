@@ -105,7 +105,7 @@ func (f *preflight) checkPrivileges() {
 		role := "Provision" + strings.TrimSuffix(notInRoleName.ReplaceAllString(path, "-"), "-")
 		f.add(Finding{
 			Topic: TopicPrivilege, Warning: true,
-			Message: fmt.Sprintf("%s seems to be missing on %s", strings.Join(missing, ", "), path),
+			Message: fmt.Sprintf("on %s the caller seems to lack %s", path, strings.Join(missing, ", ")),
 			Fix: fmt.Sprintf("pveum role add %s --privs %s && pveum acl modify %s --roles %[1]s --users USER@REALM --tokens 'USER@REALM!NAME'",
 				role, strings.Join(f.needs[path], ","), shellWord(path)),
 		})

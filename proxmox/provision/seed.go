@@ -197,6 +197,14 @@ func (r *run) writeSnippets(ctx context.Context, s *scene, seed rendered, next *
 			return err
 		}
 	}
+	// Files that are not listed would fail the start, or could never be removed.
+	listed, err := r.p.seedsOf(ctx, s.machine)
+	if err != nil {
+		return err
+	} else if len(listed) < len(files) {
+		return hopeless.errorf("%s lists %d of the %d snippets that were written: check the writer's directory, and grant "+
+			"Datastore.Allocate on /storage/%s", s.ref.Node, len(listed), len(files), s.mark.seedStorage)
+	}
 	// Proxmox fills a missing network-config from ipconfigN, and without those leaves the NIC down.
 	if _, hasNIC := next.NICs[0]; hasNIC && len(seed.NetworkConfig) == 0 && len(next.CloudInit.IPConfigs) == 0 {
 		next.CloudInit.IPConfigs = map[int]proxmox.IPConfig{0: {DHCP4: true}}
@@ -217,7 +225,7 @@ func addCloudInitDrive(next *proxmox.VMConfig, slot disks.Slot, storage string) 
 // restoreSeed uploads a missing ISO again before a start, which would fail without it. The failed upload of a rival
 // deletes the file, and so may an operator.
 func (r *run) restoreSeed(ctx context.Context, s *scene) error {
-	if r.uploaded || r.CloudInit == nil || r.CloudInit.delivery() != byISO || s.mark.seedState != "" {
+	if r.uploaded || r.CloudInit == nil || r.CloudInit.delivery() != byISO || s.mark.seed == "" || s.mark.seedState != "" {
 		return nil
 	}
 	if _, attached := s.seedDrive(); !attached {
@@ -252,7 +260,7 @@ func (g *goal) removeSeed(s *scene) ([]step, error) {
 				return r.remark(ctx, s.machine, func(m *mark) { m.seedState = seedRemoved })
 			},
 		}}, nil
-	case m.seedState != "" || !m.ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
+	case m.seedState != "" || m.seed == "" || !m.ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
 		return nil, nil
 	}
 	next := s.config.Clone()

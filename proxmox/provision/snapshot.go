@@ -19,21 +19,24 @@ const (
 	// nodePatience bounds a read from a node that has died since the listing.
 	nodePatience  = 10 * time.Second
 	parallelReads = 8
+
+	defaultMemoryMiB = 512
 )
 
 // Snapshot reads the cluster for package placement. This owner's VMs have their name as Key, and their group.
 //
-// It takes a request for the listing, one for the PCI mappings, one for each node's bridges, and one for each VM that is
-// too new to have figures. A node that does not answer counts as offline.
+// It takes three requests, one for each node's bridges, and one for each VM that is
+// too new to have figures or tags; so it does not know which PCI devices settled VMs hold. A caller without
+// Datastore.Audit needs one more for each node. A node that does not answer counts as offline.
 func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) {
 	if p.err != nil {
 		return placement.Snapshot{}, p.err
 	}
-	l, err := p.view.list(ctx, p.view.now())
+	l, err := p.view.listWithStorages(ctx)
 	if err != nil {
 		return placement.Snapshot{}, err
 	}
-	return p.snapshot(ctx, l, new(devices), nil)
+	return p.snapshot(ctx, l, new(devices), focus{})
 }
 
 // devices is what the listing does not say of nodes. It changes seldom.
@@ -49,8 +52,38 @@ type nodeDevices struct {
 	err     error
 }
 
-// snapshot spares the read of a new VM that is reserved, since the reservation is counted in its place.
-func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, reserved func(name string) bool) (placement.Snapshot, error) {
+// focus is what a snapshot is taken for.
+type focus struct {
+	ranges []Range // of the VMs to place, whose peers may lie there untagged
+	pci    bool    // a VM to place needs a mapped device
+	// ledger's reservations are counted in place of their VMs, which therefore need no read.
+	ledger *placement.Ledger
+}
+
+func (f *focus) add(g *goal, w wish) {
+	if f.pci = f.pci || len(w.PCIMappings) > 0; !slices.Contains(f.ranges, g.ids) {
+		f.ranges = append(f.ranges, g.ids)
+	}
+}
+
+func (f focus) reserved(name string) (reserved bool) {
+	if f.ledger != nil {
+		_, reserved = f.ledger.Reserved(name)
+	}
+	return reserved
+}
+
+// abandoned reports a VM that may be a clone whose run died before the tags were written: its ID follows from its name.
+func (f focus) abandoned(owner string, row proxmox.GuestResource) bool {
+	if row.Template || row.Status != "stopped" || tagLabel(row.Tags, nameTag) != "" {
+		return false
+	}
+	id := identity{owner, normalise(row.Name)}
+	near := func(r Range) bool { return r.near(id, row.VMID) }
+	return near(Range{}) || slices.ContainsFunc(f.ranges, near)
+}
+
+func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, f focus) (placement.Snapshot, error) {
 	var reads errgroup.Group
 	reads.SetLimit(parallelReads)
 	read := func(do func(context.Context)) {
@@ -76,11 +109,17 @@ func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, 
 		}
 	}
 
+	_ = reads.Wait() // no read fails the snapshot
+
 	snapshot := placement.Snapshot{Guests: make([]placement.Guest, len(l.Guests))}
 	for i, row := range l.Guests {
 		g := &snapshot.Guests[i]
 		*g = p.listedGuest(row)
-		if g.Building && !row.Container && !undecided(row.Lock) && !l.offline(row.Node) && (reserved == nil || !reserved(g.Key)) {
+		if row.Container || undecided(row.Lock) || l.offline(row.Node) || f.reserved(g.Key) {
+			continue
+		}
+		// Only a config says which devices a VM holds.
+		if g.Building || f.abandoned(p.owner, row) || f.pci && !row.Template && known.mapsDevicesOn(row.Node) {
 			read(func(ctx context.Context) {
 				if m, err := p.read(ctx, row.Ref(), ""); err == nil { // otherwise it has just gone, or its node has
 					p.refine(g, m)
@@ -88,7 +127,7 @@ func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, 
 			})
 		}
 	}
-	_ = reads.Wait() // no read fails the snapshot
+	_ = reads.Wait()
 	if err := ctx.Err(); err != nil {
 		*known = devices{}
 		return placement.Snapshot{}, err
@@ -119,7 +158,7 @@ func (p *Provisioner) listedGuest(row proxmox.GuestResource) placement.Guest {
 func (p *Provisioner) refine(g *placement.Guest, m *machine) {
 	g.CPUs, g.MemoryMiB = size(m.config)
 	g.Template, g.Key, g.Group = m.config.Template, "", ""
-	g.Volumes = sourceOf(m).Volumes
+	g.Volumes, g.PCIMappings = sourceOf(m).Volumes, pciMappings(m.config)
 	if m.marked && m.mark.owner == p.owner && m.mark.claim != claimDiscarded {
 		g.Key, g.Group, g.Node = m.mark.name, m.mark.group, cmp.Or(m.mark.node, g.Node)
 		g.Building = !m.mark.built
@@ -128,7 +167,15 @@ func (p *Provisioner) refine(g *placement.Guest, m *machine) {
 
 // size fills in Proxmox's defaults.
 func size(config *proxmox.VMConfig) (cpus, memoryMiB int) {
-	return max(config.Cores, 1) * max(config.Sockets, 1), cmp.Or(config.MemoryMiB, 512)
+	return max(config.Cores, 1) * max(config.Sockets, 1), cmp.Or(config.MemoryMiB, defaultMemoryMiB)
+}
+
+func isDeadNode(err error) bool {
+	return errors.Is(err, proxmox.ErrNodeUnreachable) || errors.Is(err, context.DeadlineExceeded)
+}
+
+func (d *devices) mapsDevicesOn(node string) bool {
+	return slices.ContainsFunc(d.mappings, func(m proxmox.DeviceMapping) bool { return slices.Contains(m.Nodes(), node) })
 }
 
 func (d *devices) node(l *listing, row proxmox.NodeResource) placement.Node {
@@ -139,9 +186,7 @@ func (d *devices) node(l *listing, row proxmox.NodeResource) placement.Node {
 	}
 	if read := d.nodes[row.Name]; read != nil {
 		n.BridgesUnknown = read.err != nil
-		if errors.Is(read.err, proxmox.ErrNodeUnreachable) || errors.Is(read.err, context.DeadlineExceeded) {
-			n.Online = false
-		}
+		n.Online = n.Online && !isDeadNode(read.err)
 		for _, bridge := range read.bridges {
 			n.Bridges = append(n.Bridges, bridge.Name)
 		}

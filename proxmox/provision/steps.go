@@ -14,9 +14,12 @@ import (
 // steps lists what separates a VM from the goal, in order. It is pure. Only the first step is ever taken before the
 // VM is read again, so each is worked out from the scene as it is.
 func (g *goal) steps(s *scene) ([]step, error) {
-	var all []step
+	all, err := g.replacements(s)
+	if len(all) > 0 || err != nil {
+		return all, err // the rest would be about a VM that has to go
+	}
 	for _, stage := range []func(*scene) ([]step, error){
-		g.replacements, g.configure, g.migrate, g.prepareDisks, g.finish, g.orderBoot, g.joinPool, g.power, g.joinHA,
+		g.configure, g.migrate, g.prepareDisks, g.finish, g.orderBoot, g.joinPool, g.power, g.joinHA,
 		g.removeSeed,
 	} {
 		steps, err := stage(s)
@@ -45,9 +48,9 @@ func (g *goal) replacements(s *scene) ([]step, error) {
 	case s.mark.built && !s.config.Template && g.purpose == toTemplate:
 		replace(true, "Source", "it is a VM, not a template")
 	default:
-		replace(s.mark.source != "" && s.mark.source != g.sourceFingerprint(), "Source", "it was made from another source")
+		replace(!s.mark.adopted() && s.mark.source != g.sourceFingerprint(), "Source", "it was made from another source")
 	}
-	if s.mark.built && g.CloudInit != nil {
+	if s.mark.built && !s.mark.adopted() && g.CloudInit != nil {
 		seed, err := g.render(s)
 		if err != nil {
 			return nil, err
@@ -71,6 +74,11 @@ func (g *goal) configure(s *scene) ([]step, error) {
 	if !strings.EqualFold(next.Name, g.Name) {
 		next.Name = g.Name
 	}
+	if m.built { // spelling out a default is not worth a restart
+		keepDefault(&next.Cores, s.config.Cores, 1)
+		keepDefault(&next.Sockets, s.config.Sockets, 1)
+		keepDefault(&next.MemoryMiB, s.config.MemoryMiB, defaultMemoryMiB)
+	}
 	m.claim, m.group = claimKept, cmp.Or(g.Placement.Group, m.group)
 	m.trial = m.trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
 	if !m.built {
@@ -88,6 +96,12 @@ func (g *goal) configure(s *scene) ([]step, error) {
 	next.Tags = slices.Concat(tags, m.tags())
 	next.Description = m.describe(cmp.Or(g.Description, userText(next.Description)))
 	return updateSteps(s, PhaseConfiguring, next, ""), nil
+}
+
+func keepDefault(next *int, have, byDefault int) {
+	if have == 0 && *next == byDefault {
+		*next = 0
+	}
 }
 
 func (g *goal) migrate(s *scene) ([]step, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,6 +56,7 @@ type survey struct {
 	locked   []lockedVM // in the window, and undecided
 	namesake *machine   // has the name, and no mark
 	window   []int
+	vacated  []int // IDs to count as free, for the plan of a replacement
 	hidden   []int // IDs of the window that are taken, by VMs that the caller cannot see
 }
 
@@ -67,7 +69,7 @@ func (s *survey) kept() bool { return len(s.live) > 0 && s.live[0].mark.claim ==
 
 func (s *survey) freeID() (int, bool) {
 	for _, vmid := range s.window {
-		if !s.has(vmid) && !slices.Contains(s.hidden, vmid) {
+		if !s.has(vmid) && !slices.Contains(s.hidden, vmid) || slices.Contains(s.vacated, vmid) {
 			return vmid, true
 		}
 	}
@@ -90,6 +92,9 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 		return s, nil
 	}
 
+	if s.listing, err = r.p.view.withStorages(ctx, l); err != nil { // a VM is about to be made or destroyed
+		return nil, err
+	}
 	if err := r.findHidden(ctx, s); err != nil {
 		return nil, err
 	}
@@ -161,9 +166,14 @@ func (r *run) examine(ctx context.Context, s *survey, rows []proxmox.GuestResour
 // findHidden asks about each unlisted ID of the window, where the listing may not be the whole truth: a token that is
 // limited to a pool sees its own clone only once that has ended.
 func (r *run) findHidden(ctx context.Context, s *survey) error {
-	seesAll, err := r.p.view.may(ctx, "/vms/0", "VM.Audit")
-	if err != nil || seesAll && r.memory.Setbacks < 2 {
+	permissions, err := r.p.view.held(ctx)
+	if err != nil || permissions.Has("/vms/0", "VM.Audit") && r.memory.Setbacks < 2 {
 		return err
+	}
+	if len(s.Guests) == 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(permissions)), func(path string) bool {
+		return permissions.Has(path, "VM.Audit")
+	}) {
+		return fmt.Errorf("%w: the caller has VM.Audit nowhere, so it cannot tell whether the VM exists", proxmox.ErrPermission)
 	}
 	s.window = r.ids.window(r.id, func(vmid int) bool {
 		if s.has(vmid) || err != nil {

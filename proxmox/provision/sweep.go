@@ -62,7 +62,7 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	if p.err != nil {
 		return nil, p.err
 	}
-	l, err := p.view.list(ctx, p.view.now())
+	l, err := p.view.listWithStorages(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -25,6 +25,9 @@ type VM struct {
 	Description string
 	Tags        []string
 
+	// Cores (per socket), Sockets and MemoryMiB have Proxmox's defaults where the config is silent.
+	Cores, Sockets, MemoryMiB int
+
 	State proxmox.PowerState
 	// Ready says that the VM runs, is built, and has met its conditions if it was started with any. Ensure and Reconcile
 	// check the conditions anew; Get and List go by the mark.
@@ -43,7 +46,8 @@ func (s *scene) describe(report *guest.Report) VM {
 	vm := VM{
 		Name: s.mark.name, Ref: s.ref, UUID: strings.ToLower(s.config.SMBIOS.UUID), Group: s.mark.group, Pool: s.pool,
 		Description: userText(s.config.Description), Tags: userTags(s.config.Tags), State: s.status.State,
-		Ready:  s.status.State == proxmox.VMRunning && s.mark.built && !s.mark.trial,
+		Ready: s.status.State == proxmox.VMRunning && s.mark.built && !s.mark.trial,
+		Cores: max(s.config.Cores, 1), Sockets: max(s.config.Sockets, 1), MemoryMiB: cmp.Or(s.config.MemoryMiB, defaultMemoryMiB),
 		Config: s.config.Clone(),
 	}
 	if strings.EqualFold(s.config.Name, vm.Name) {
@@ -63,17 +67,21 @@ func (p *Provisioner) describe(ctx context.Context, m *machine) (VM, error) {
 	return (&scene{machine: m, status: status}).describe(nil), nil
 }
 
-// Get returns the owner's VM of that name, wherever it is now. If there is none the error is [proxmox.ErrVMGone]; if
-// that cannot be told, as while its node is offline, the error is another.
-func (p *Provisioner) Get(ctx context.Context, name string) (VM, error) {
-	g, err := p.check(Spec{Name: name}, toNothing)
+// Get returns the owner's VM of that name, wherever it is now. It reads only the spec's Name, VMID and VMIDRange.
+//
+// If there is no such VM the error is [proxmox.ErrVMGone]. While that cannot be told it is another: [proxmox.ErrLocked]
+// during a clone that may be this VM, and [proxmox.ErrNodeUnreachable] while its node is offline.
+func (p *Provisioner) Get(ctx context.Context, spec Spec) (VM, error) {
+	g, err := p.check(spec, toNothing)
 	if err != nil {
 		return VM{}, err
 	}
 	g.purpose = toVM
 	return readAgain(func() (VM, error) {
-		s, err := p.newRun(g, "").survey(ctx)
+		s, err := p.newRun(g, "").settledSurvey(ctx)
 		switch {
+		case errors.As(err, new(waiting)):
+			return VM{}, blocked.errorf("%w: cannot tell yet whether %s exists: %w", proxmox.ErrLocked, g.Name, err)
 		case err != nil:
 			return VM{}, err
 		case len(s.live) == 0:
@@ -138,7 +146,9 @@ func (p *Provisioner) listed(ctx context.Context, l *listing, row proxmox.GuestR
 
 // Adopt makes a VM that was made by hand the owner's VM of that name. It adds the mark and the tags, and changes
 // nothing else; a later Ensure renames the VM if need be. From then on Destroy will destroy it, but it is never
-// recreated or rolled back. It is safe to repeat. A VM with another's mark is an [ErrNotOurs].
+// recreated or rolled back, and a spec's Source and CloudInit do not apply to it.
+//
+// It is safe to repeat. A VM with another's mark is an [ErrNotOurs].
 func (p *Provisioner) Adopt(ctx context.Context, name string, vmid int) (VM, error) {
 	g, err := p.check(Spec{Name: name, VMID: vmid}, toNothing)
 	if err != nil {
@@ -171,5 +181,5 @@ func (p *Provisioner) Adopt(ctx context.Context, name string, vmid int) (VM, err
 			return VM{}, err
 		}
 	}
-	return p.Get(ctx, name)
+	return p.Get(ctx, Spec{Name: name})
 }

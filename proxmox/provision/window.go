@@ -34,8 +34,7 @@ func (r Range) orDefault() Range { return cmp.Or(r, Range{defaultFirst, defaultL
 func (r Range) window(id identity, taken func(vmid int) bool) []int {
 	r = r.orDefault()
 	size := r.Last - r.First + 1
-	sum := digest(id.owner, id.name)
-	start := int(binary.BigEndian.Uint64(sum[:]) % uint64(size))
+	start := id.offset(size)
 
 	var ids []int
 	for free := 0; len(ids) < size && (len(ids) < windowSize || free < windowFree); {
@@ -46,4 +45,16 @@ func (r Range) window(id identity, taken func(vmid int) bool) []int {
 		}
 	}
 	return ids
+}
+
+// near reports whether a VMID is among the first of an identity's window.
+func (r Range) near(id identity, vmid int) bool {
+	r = r.orDefault()
+	size := r.Last - r.First + 1
+	return r.First <= vmid && vmid <= r.Last && (vmid-r.First-id.offset(size)+size)%size < windowSize
+}
+
+func (id identity) offset(size int) int {
+	sum := digest(id.owner, id.name)
+	return int(binary.BigEndian.Uint64(sum[:]) % uint64(size))
 }

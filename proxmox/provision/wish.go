@@ -118,13 +118,8 @@ func (w *wish) addHardware(g *goal, config *proxmox.VMConfig) error {
 			w.Bridges = append(w.Bridges, nic.Bridge)
 		}
 	}
-	for _, device := range config.PCI {
-		if device.Mapping != "" {
-			w.PCIMappings = append(w.PCIMappings, device.Mapping)
-		}
-	}
 	slices.Sort(w.Bridges)
-	slices.Sort(w.PCIMappings)
+	w.PCIMappings = pciMappings(config)
 
 	if c := g.CloudInit; c != nil && c.Network != nil {
 		for i, device := range c.Network.Interfaces {
@@ -135,6 +130,16 @@ func (w *wish) addHardware(g *goal, config *proxmox.VMConfig) error {
 		}
 	}
 	return nil
+}
+
+func pciMappings(config *proxmox.VMConfig) (names []string) {
+	for _, device := range config.PCI {
+		if device.Mapping != "" {
+			names = append(names, device.Mapping)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // granted keeps of a decision's disks those that the goal wants, under the goal's names for them.
