@@ -161,7 +161,7 @@ func (r *run) oneVM(t *testing.T, spec provision.Spec) {
 		r.settled(t, spec, vm)
 	})
 	step(t, "get and list", func(t *testing.T) {
-		got, err := r.provisioner.Get(r.ctx, spec.Name)
+		got, err := r.provisioner.Get(r.ctx, spec)
 		require.NoError(t, err)
 		assert.Equal(t, vm.Ref, got.Ref)
 		assert.Equal(t, spec.Tags, got.Tags)
@@ -191,7 +191,7 @@ func (r *run) oneVM(t *testing.T, spec provision.Spec) {
 	step(t, "destroy", func(t *testing.T) {
 		r.destroy(t, spec, vm)
 		r.readOnly(t, func() { assert.NoError(t, r.provisioner.Destroy(r.ctx, spec)) })
-		_, err := r.provisioner.Get(r.ctx, spec.Name)
+		_, err := r.provisioner.Get(r.ctx, spec)
 		assert.ErrorIs(t, err, proxmox.ErrVMGone)
 	})
 }
