@@ -1,4 +1,4 @@
-// Provision spreads VMs with cloud-init over a cluster, and waits until their guest agents answer.
+// Command provision spreads VMs with cloud-init over a cluster, and waits until their guest agents answer.
 // Interrupt it and run it again, and it finishes the job.
 //
 // With PROXMOX_URL unset, it runs on a built-in simulator.
@@ -36,7 +36,10 @@ func main() {
 	flag.StringVar(&o.template, "template", "debian-13", "the name of the template to clone")
 	flag.BoolVar(&o.destroy, "destroy", false, "destroy all the VMs that this example made")
 	flag.BoolVar(&o.json, "json", false, "print the result as JSON")
-	flag.Parse()
+	if flag.Parse(); flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	err := run(ctx, o, os.Stdout, os.Stderr)
@@ -61,8 +64,8 @@ func spec(number int, template string) provision.Spec {
 }
 
 func run(ctx context.Context, o options, out, log io.Writer) error {
-	if o.count < 1 || o.count > 10000 {
-		return errors.New("-count must be from 1 to 10000")
+	if o.count < 0 || o.count > 10000 {
+		return errors.New("-count must be from 0 to 10000")
 	}
 	client, disconnect, err := connect(log)
 	if err != nil {
