@@ -25,10 +25,10 @@ func changesVM(task proxmox.UPID) bool {
 }
 
 // activeTasks lists the running tasks that match, of one VM or, with vmid 0, of any.
-func (r *run) activeTasks(ctx context.Context, nodes []string, vmid int, match func(proxmox.UPID) bool) ([]proxmox.UPID, error) {
+func (p *Provisioner) activeTasks(ctx context.Context, nodes []string, vmid int, match func(proxmox.UPID) bool) ([]proxmox.UPID, error) {
 	var found []proxmox.UPID
 	for _, node := range slices.Compact(nodes) {
-		tasks, err := r.p.client.Tasks.List(ctx, node, proxmox.TaskListOptions{Active: true, VMID: vmid})
+		tasks, err := p.client.Tasks.List(ctx, node, proxmox.TaskListOptions{Active: true, VMID: vmid})
 		if err != nil {
 			return nil, err
 		}
@@ -44,7 +44,7 @@ func (r *run) activeTasks(ctx context.Context, nodes []string, vmid int, match f
 // awaitIdle waits while a VMID has a task. It may be the step that is about to be repeated, or a queued destroy that
 // would hit whatever VM has the ID next.
 func (r *run) awaitIdle(ctx context.Context, phase Phase, vmid int, nodes ...string) error {
-	tasks, err := r.activeTasks(ctx, nodes, vmid, changesVM)
+	tasks, err := r.p.activeTasks(ctx, nodes, vmid, changesVM)
 	if err != nil || len(tasks) == 0 {
 		return err
 	}
@@ -74,7 +74,7 @@ func (r *run) explainLock(ctx context.Context, l *listing, vm lockedVM) error {
 	case "migrate":
 		nodes = l.onlineNodes() // the config arrives while the task still runs on the node that it left
 	}
-	tasks, err := r.activeTasks(ctx, nodes, 0, match)
+	tasks, err := r.p.activeTasks(ctx, nodes, 0, match)
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (r *run) explainLock(ctx context.Context, l *listing, vm lockedVM) error {
 	if !seesTasks && time.Since(time.Unix(r.memory.LockedSince, 0)) < lockPatience {
 		return wait
 	}
-	if tasks, err = r.activeTasks(ctx, nodes, 0, match); err != nil || len(tasks) > 0 {
+	if tasks, err = r.p.activeTasks(ctx, nodes, 0, match); err != nil || len(tasks) > 0 {
 		return cmp.Or(err, wait) // the ID may have been freed and locked anew meanwhile
 	}
 	return fmt.Errorf("%w: %s has the lock %q. As root on %s, run `qm unlock %d`. If a killed clone left it, "+

@@ -77,6 +77,8 @@ func (r *run) settleIdentity(ctx context.Context) (*step, error) {
 		return r.afterDiscard(ctx, s)
 	case len(s.live) == 0 && s.namesake != nil:
 		return nil, s.namesakeError()
+	case len(s.live) == 0 && r.MustExist:
+		return nil, r.gone()
 	case len(s.live) == 0:
 		return r.claim(ctx, s, r.memory.Boot)
 	}

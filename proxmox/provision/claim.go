@@ -43,18 +43,17 @@ func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
 		if err := r.awaitIdle(ctx, PhaseCreating, vmid, arrival.Node, d.Node); err != nil {
 			return err
 		}
+		if _, err := r.loadUserData(ctx); err != nil { // so that no VM is made for nothing
+			return err
+		}
 		for _, unchecked := range d.Unchecked {
 			r.warn(ctx, "placement: %s", unchecked)
 		}
 		r.p.placer.ledger.Bind(r.id.name, vmid)
 		r.memory.Made, r.ref, r.placed = vmid, arrival, nil
-		if d.Clone == nil {
-			return r.started(r.create(ctx, arrival, description))
-		}
-		return r.started(r.p.client.VMs.Clone(ctx, d.template.ref, proxmox.CloneOptions{
-			VMID: vmid, Name: r.Name, Description: description, Pool: r.Pool,
-			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
-		}))
+		task, err := r.cloneOrCreate(ctx, d, arrival, description)
+		r.p.placer.claimed(r.id.name, task)
+		return r.started(task, err)
 	}
 	return next, nil
 }
@@ -106,7 +105,13 @@ func (g *goal) emptyConfig() (*proxmox.VMConfig, error) {
 	return config, config.Overlay(g.config)
 }
 
-func (r *run) create(ctx context.Context, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
+func (r *run) cloneOrCreate(ctx context.Context, d decision, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
+	if d.Clone != nil {
+		return r.p.client.VMs.Clone(ctx, d.template.ref, proxmox.CloneOptions{
+			VMID: ref.ID, Name: r.Name, Description: description, Pool: r.Pool,
+			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
+		})
+	}
 	config, err := r.emptyConfig()
 	if err != nil {
 		return "", err

@@ -60,18 +60,18 @@ func (s step) String() string {
 }
 
 func (p *Provisioner) newRun(g *goal, progress Progress) *run {
-	return &run{goal: g, p: p, memory: progress.open(g.id), since: p.view.now()}
+	return &run{goal: g, p: p, memory: progress.open(g.id, g.purpose), since: p.view.now()}
 }
 
 func (r *run) loop(ctx context.Context) (VM, error) {
 	r.blocking = true
 	defer r.closeConsole()
 	for {
-		status, kind, err := r.turn(ctx)
+		status, err := r.turn(ctx)
 		if status.Phase == PhaseDone {
 			return status.VM, nil
 		}
-		if err != nil && (ctx.Err() != nil || r.memory.Setbacks >= kind.tries() || IsPermanent(err)) {
+		if err != nil && (ctx.Err() != nil || r.memory.spent(classify(err)) || IsPermanent(err)) {
 			r.p.placer.release(r.id.name)
 			return status.VM, err
 		}
@@ -91,7 +91,7 @@ func (r *run) loop(ctx context.Context) (VM, error) {
 }
 
 // turn takes at most one step, and says when to come back. A setback that the run copes with by itself is no error.
-func (r *run) turn(ctx context.Context) (status Status, kind setback, err error) {
+func (r *run) turn(ctx context.Context) (status Status, err error) {
 	done, err := r.advance(ctx)
 	if r.scene != nil {
 		status.VM = r.scene.describe(r.report)
@@ -101,19 +101,21 @@ func (r *run) turn(ctx context.Context) (status Status, kind setback, err error)
 	var wait waiting
 	switch {
 	case done:
-		r.memory = Progress("").open(r.id)
+		r.memory = Progress("").open(r.id, r.purpose)
 		r.p.placer.keepAWhile(r.id.name)
 		status.Phase, status.Message = PhaseDone, r.outcome()
 		r.p.emit(ctx, Event{Name: r.Name, VM: r.ref, Phase: PhaseDone, Message: status.Message})
-		return status, 0, nil
+		return status, nil
 	case err == nil:
 		r.memory.Waits = 0
 	case errors.As(err, &wait):
 		r.say(ctx, wait.phase, wait.Error())
 		status.RetryAfter, err = pause(r.memory.Waits), nil
-		r.memory.Waits++
+		if status.RetryAfter < longestPause {
+			r.memory.Waits++
+		}
 	default:
-		kind, err = r.setBack(ctx, err)
+		err = r.setBack(ctx, err)
 		status.RetryAfter = pause(2 * r.memory.Setbacks)
 	}
 	if status.RetryAfter > 0 && r.memory.Phase != PhaseBooting || err != nil {
@@ -123,7 +125,7 @@ func (r *run) turn(ctx context.Context) (status Status, kind setback, err error)
 		r.since = r.p.view.now()
 	}
 	status.Phase, status.Message, status.Progress = r.phase(), r.message, r.memory.save()
-	return status, kind, err
+	return status, err
 }
 
 func pause(inARow int) time.Duration {
@@ -148,6 +150,7 @@ func (r *run) advance(ctx context.Context) (done bool, err error) {
 		r.memory.LastStep, r.memory.Repeats = id, 0
 	}
 	if r.memory.Repeats >= maxRepeats {
+		r.memory.Repeats = 0
 		return false, hopeless.errorf("the step %q was taken %d times and is still needed: something undoes it", next, maxRepeats)
 	}
 	if r.blocking && next.busies != "" {
@@ -178,7 +181,7 @@ func (r *run) started(task proxmox.UPID, err error) error {
 }
 
 func (r *run) succeeded() {
-	r.memory.Setbacks = 0
+	r.memory.Setbacks, r.memory.Failures = 0, 0
 	r.memory.Repeats++
 }
 
@@ -228,33 +231,33 @@ func (r *run) follow(ctx context.Context, task proxmox.UPID) (proxmox.TaskResult
 }
 
 // setBack decides what follows an error: another look, a rollback, or the error itself.
-func (r *run) setBack(ctx context.Context, err error) (setback, error) {
+func (r *run) setBack(ctx context.Context, err error) error {
 	kind := classify(err)
 	r.scene, r.placed, r.report, r.uploaded = nil, nil, nil, false
-	r.memory.Setbacks++
-	r.memory.Waits = 0
-	spent := r.memory.Setbacks >= kind.tries()
+	r.memory.count(kind)
+	spent := r.memory.spent(kind)
 	permanent := kind == hopeless || kind == unexplained && spent
 	switch {
 	case ctx.Err() != nil:
 		if !errors.Is(err, ctx.Err()) {
 			err = fmt.Errorf("%w (%w)", err, ctx.Err())
 		}
-		return kind, r.failure(err, false)
+		return r.failure(err, false)
 	case kind == overtaken && !spent:
 		r.message = "looking again after: " + err.Error()
-		return kind, nil
+		return nil
 	case permanent && r.Rollback && r.memory.Made != 0 && r.memory.Rollback == "" && r.purpose != toNothing:
-		r.cause, r.memory.Rollback, r.memory.Setbacks = r.failure(err, true), err.Error(), 0
+		r.cause, r.memory.Rollback = r.failure(err, true), err.Error()
+		r.memory.Setbacks, r.memory.Failures = 0, 0
 		r.warn(ctx, "rolling back after: %v", err)
-		return kind, nil
+		return nil
 	case errors.As(err, new(*Error)): // the cause of a rollback that is over
-		return kind, err
+		return err
 	case r.memory.Rollback != "":
 		err = fmt.Errorf("%w, while rolling back after: %s", err, r.memory.Rollback)
 	}
 	r.message = err.Error()
-	return kind, r.failure(err, permanent)
+	return r.failure(err, permanent)
 }
 
 func (r *run) failure(err error, permanent bool) *Error {

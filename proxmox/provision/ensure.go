@@ -65,14 +65,14 @@ func (p *Provisioner) ReconcileDestroy(ctx context.Context, spec Spec, progress 
 func (p *Provisioner) reconcile(ctx context.Context, spec Spec, to purpose, progress Progress) (Status, error) {
 	g, err := p.check(spec, to)
 	if err != nil {
-		return Status{Phase: PhaseLocating, Progress: progress}, err
+		return Status{Phase: PhaseLocating, Message: err.Error(), Progress: progress}, err
 	}
-	status, kind, err := p.newRun(g, progress).turn(ctx)
+	status, err := p.newRun(g, progress).turn(ctx)
 	switch {
 	case IsPermanent(err):
 		status.RetryAfter = 0
 		p.placer.release(g.id.name)
-	case err != nil && kind == blocked:
+	case err != nil && classify(err) == blocked:
 		status.RetryAfter = blockedPause
 		p.placer.release(g.id.name)
 	case status.Phase != PhaseDone:
@@ -143,7 +143,7 @@ func (p *Provisioner) placeFleet(ctx context.Context, runs []*run) {
 	var missing []*run
 	var goals []*goal
 	for _, r := range runs {
-		if !tagged[r.id] {
+		if !tagged[r.id] && !r.MustExist {
 			missing, goals = append(missing, r), append(goals, r.goal)
 		}
 	}

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"flag"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -85,12 +86,13 @@ func TestStoredFileNamesOpenWhole(t *testing.T) {
 func TestStoredProgressOpensWhole(t *testing.T) {
 	const stored = Progress(`{"v":1,"for":"cb12962dc586","phase":"creating","tasks":["UPID:pve1:00000001:00000002:00000003:qmclone:9000:ci@pve!t:"],` +
 		`"await":["UPID:pve2:00000004:00000005:00000006:resize:100:ci@pve:"],"made":100,"foreign":[101],"boot":2,"rollback":"it failed",` +
-		`"setbacks":1,"waits":3,"lockedSince":1700000000,"lastStep":"0a1b2c3d4e5f","repeats":1}`)
+		`"setbacks":1,"failures":1,"waits":3,"lockedSince":1700000000,"lastStep":"0a1b2c3d4e5f","repeats":1}`)
 	id := identity{"prod", "web-1"}
-	assert.Equal(t, stored, stored.open(id).save())
-	assert.Equal(t, 100, stored.open(id).Made)
-	assert.Zero(t, stored.open(identity{"prod", "web-2"}).save(), "another VM's progress")
-	assert.Zero(t, Progress(`{"v":2,"for":"cb12962dc586","made":100}`).open(id).save())
+	assert.Equal(t, stored, stored.open(id, toVM).save())
+	assert.Equal(t, 100, stored.open(id, toVM).Made)
+	assert.Zero(t, stored.open(identity{"prod", "web-2"}, toVM).save(), "another VM's progress")
+	assert.Zero(t, stored.open(id, toNothing).save(), "the progress of a creation")
+	assert.Zero(t, Progress(`{"v":2,"for":"cb12962dc586","made":100}`).open(id, toVM).save())
 }
 
 // A changed fingerprint would call every VM's source or seed changed, and a changed window would miss half-made VMs.
@@ -119,4 +121,11 @@ func TestFingerprintsAndWindowsStayAsStored(t *testing.T) {
 	assert.Equal(t, []string{
 		"c403387291ac", "d58ad3a93409", "c03ad6b8bed3", "5bcf177b9c08", "031084fc02eb", "42754d397d21", "3609434d2365",
 	}, got)
+}
+
+func TestUniqueNamesStayAsStored(t *testing.T) {
+	assert.Equal(t, "cp-0-a-77874e0eaac9", UniqueName("CP_0.a", "default"))
+	assert.Equal(t, "8a211615f7ac", UniqueName("…"))
+	assert.NotEqual(t, UniqueName("cp-0", "a"), UniqueName("cp-0", "b"))
+	assert.Regexp(t, `^a{49}-[0-9a-f]{12}$`, UniqueName(strings.Repeat("a", 49)+"-"+strings.Repeat("b", 200)))
 }

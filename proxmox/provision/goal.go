@@ -121,7 +121,7 @@ func (g *goal) checkLabels(f *faults) {
 func (g *goal) checkHardware(f *faults) {
 	g.config = &proxmox.VMConfig{}
 	add := func(field string, part *proxmox.VMConfig) {
-		if !f.err(field, part.Validate()) {
+		if !reflect.ValueOf(*part).IsZero() && !f.err(field, part.Validate()) {
 			f.err(field, g.config.Overlay(part))
 		}
 	}
@@ -229,6 +229,7 @@ func (g *goal) checkSeed(f *faults, canWriteSnippets bool) {
 			f.err("CloudInit.Config", err)
 		}
 	}
+	f.when(c.LoadUserData != nil && len(c.UserData) > 0, "CloudInit.LoadUserData", "is set beside UserData: choose one")
 	f.err("CloudInit.MetaData", c.MetaData.Validate())
 	if c.Network != nil {
 		f.err("CloudInit.Network", c.Network.Validate())

@@ -3,6 +3,7 @@ package provision
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"regexp"
 	"strings"
 )
 
@@ -30,4 +31,14 @@ func digest(parts ...string) [sha256.Size]byte {
 func fingerprint(parts ...string) string {
 	sum := digest(parts...)
 	return hex.EncodeToString(sum[:6])
+}
+
+var notInHostName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// UniqueName makes a VM's or a group's name from any text and what it is unique within, such as a Kubernetes object's
+// name and its namespace. The result is one DNS label that begins like name, and is the same in every release.
+func UniqueName(name string, scope ...string) string {
+	label := strings.Trim(notInHostName.ReplaceAllString(strings.ToLower(name), "-"), "-")
+	label = strings.TrimSuffix(label[:min(len(label), 50)], "-")
+	return strings.TrimPrefix(label+"-"+fingerprint(append([]string{name}, scope...)...), "-")
 }

@@ -53,7 +53,7 @@ func (r *run) fetchImage(ctx context.Context, s *scene) (present bool, err error
 		return true, nil
 	}
 
-	running, err := r.activeTasks(ctx, []string{node}, 0, func(t proxmox.UPID) bool { return t.Type() == "download" && t.ID() == name })
+	running, err := r.p.activeTasks(ctx, []string{node}, 0, func(t proxmox.UPID) bool { return t.Type() == "download" && t.ID() == name })
 	if err != nil || len(running) > 0 {
 		r.memory.Await = running
 		return false, cmp.Or(err, waitFor(PhaseDisks, "the download of %s", image))

@@ -202,3 +202,15 @@ func TestAReplacementCanBePlannedWhileTheOldVMExists(t *testing.T) {
 		assert.ErrorIs(w, err, proxmox.ErrVMNotFound)
 	})
 }
+
+func TestAVMThatMustExistIsNotMadeAgain(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(func(s *provision.Spec) { s.MustExist = true })
+		w.ensure(web())
+		w.destroyByHand(w.ensure(spec).Ref)
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		assert.ErrorIs(w, err, proxmox.ErrVMGone)
+		assert.True(w, provision.IsPermanent(err))
+		assert.Empty(w, w.made())
+	})
+}

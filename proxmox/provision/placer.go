@@ -3,10 +3,13 @@ package provision
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
 )
 
 // holdTime is how long a reservation outlives the last call for its VM. By then the VM shows with its real size, or
@@ -24,7 +27,8 @@ type placer struct {
 	devices   devices
 
 	mu      sync.Mutex
-	expires map[string]time.Time // reservations on which no call is at work
+	expires map[string]time.Time    // reservations on which no call is at work
+	claims  map[string]proxmox.UPID // the task that is making each reserved VM
 }
 
 // decision is placement's, with the config of the template copy that it names.
@@ -34,14 +38,34 @@ type decision struct {
 }
 
 func (pl *placer) init(policy placement.Policy) (err error) {
-	pl.turn, pl.expires = newGate(1), map[string]time.Time{}
+	pl.turn, pl.expires, pl.claims = newGate(1), map[string]time.Time{}, map[string]proxmox.UPID{}
 	pl.ledger, err = placement.NewLedger(policy)
 	return err
 }
 
 func (pl *placer) release(name string) {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	pl.forget(name)
+}
+
+func (pl *placer) forget(name string) {
 	pl.ledger.Release(name)
-	pl.hold(name)
+	delete(pl.expires, name)
+	delete(pl.claims, name)
+}
+
+func (pl *placer) claimed(name string, task proxmox.UPID) {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	pl.claims[name] = task
+}
+
+// unreserved reports a clone or create that the ledger knows nothing of.
+func (pl *placer) unreserved(task proxmox.UPID) bool {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	return makesVM(task) && !slices.Contains(slices.Collect(maps.Values(pl.claims)), task)
 }
 
 // hold keeps a reservation from expiring.
@@ -52,10 +76,12 @@ func (pl *placer) hold(name string) {
 }
 
 func (pl *placer) keepAWhile(name string) {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
 	if _, reserved := pl.ledger.Reserved(name); reserved {
-		pl.mu.Lock()
-		defer pl.mu.Unlock()
 		pl.expires[name] = time.Now().Add(holdTime)
+	} else {
+		pl.forget(name)
 	}
 }
 
@@ -64,8 +90,7 @@ func (pl *placer) expire() {
 	defer pl.mu.Unlock()
 	for name, at := range pl.expires {
 		if time.Now().After(at) {
-			pl.ledger.Release(name)
-			delete(pl.expires, name)
+			pl.forget(name)
 		}
 	}
 }
@@ -79,6 +104,12 @@ func (p *Provisioner) reserve(ctx context.Context, l *listing, goals []*goal) ([
 			errs[i] = cmp.Or(errs[i], err)
 		}
 		return decisions, errs
+	}
+	if slices.ContainsFunc(goals, (*goal).hasHardRule) {
+		var err error
+		if l, err = p.listAfterClones(ctx, l); err != nil {
+			return fail(err)
+		}
 	}
 	if err := pl.turn.enter(ctx); err != nil {
 		return fail(err)
@@ -118,6 +149,25 @@ func (p *Provisioner) reserve(ctx context.Context, l *listing, goals []*goal) ([
 		}
 	}
 	return decisions, errs
+}
+
+func (g *goal) hasHardRule() bool {
+	affinity := placement.Affinity(normalise(string(g.Placement.Affinity)))
+	return affinity == placement.HardAffinity || affinity == placement.HardAntiAffinity
+}
+
+// listAfterClones waits out the clones of other processes, and of this one before a restart. Until one ends, nothing
+// shows its group or its node.
+func (p *Provisioner) listAfterClones(ctx context.Context, l *listing) (*listing, error) {
+	for _, node := range l.onlineNodes() {
+		tasks, err := p.activeTasks(ctx, []string{node}, 0, p.placer.unreserved)
+		if err != nil && (ctx.Err() != nil || !isDeadNode(err)) {
+			return nil, err
+		} else if len(tasks) > 0 {
+			return nil, waitFor(PhaseCreating, "a clone on %s, which may be of the same group", node)
+		}
+	}
+	return p.view.listWithStorages(ctx)
 }
 
 func (p *Provisioner) feed(ctx context.Context, f focus) error {

@@ -105,7 +105,9 @@ func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(*run, conte
 }
 
 func (r *run) plan(ctx context.Context, s *survey) (Plan, error) {
-	if len(s.live) == 0 {
+	if len(s.live) == 0 && r.MustExist {
+		return nil, r.gone()
+	} else if len(s.live) == 0 {
 		return r.planCreation(ctx, s)
 	}
 	vm := &scene{machine: s.live[0], cluster: s.listing}

@@ -54,7 +54,7 @@ func (r *run) checkGuest(ctx context.Context, s *scene) (guest.Report, error) {
 	case err != nil || report.Ready:
 		return report, err
 	case report.Uptime < r.Ready.Timeout:
-		r.memory.Setbacks = 0
+		r.memory.Setbacks, r.memory.Failures = 0, 0
 		return report, waitFor(PhaseBooting, "%s", report.Waiting)
 	}
 	diagnosis := guest.Diagnose(ctx, r.p.client, s.ref, guest.DiagnoseOptions{Console: r.console})

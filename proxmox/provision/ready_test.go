@@ -142,3 +142,19 @@ func TestAConditionThatCannotBeToldIsAnErrorAndNoReasonToRecreate(t *testing.T) 
 		})
 	}
 }
+
+func TestProgressStopsChangingWhileNothingHappens(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestStillRunning)), func(w *world) {
+		for _, spec := range []provision.Spec{web(recreating(0)), web(named("huge"), func(s *provision.Spec) { s.MemoryMiB = 1 << 20 })} {
+			p := w.provisioner()
+			var before, status provision.Status
+			for range 20 {
+				before = status
+				status, _ = p.Reconcile(w.ctx, spec, status.Progress)
+				time.Sleep(time.Second)
+			}
+			assert.NotEqual(w, provision.PhaseDone, status.Phase)
+			assert.Equal(w, before.Progress, status.Progress)
+		}
+	})
+}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -13,66 +12,6 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 )
-
-// rendered is a seed for one VM.
-type rendered struct {
-	cloudinit.Seed
-	fingerprint string
-}
-
-// render is repeatable, so that a seed which differs from the one in the mark has really changed.
-func (g *goal) render(s *scene) (rendered, error) {
-	c, vm := g.CloudInit, s.describe(nil)
-	if c.Native != nil {
-		values := (&proxmox.VMConfig{CloudInit: *c.Native}).Values()
-		parts := []string{string(byNative), vm.UUID, string(c.Native.Password)}
-		for _, key := range slices.Sorted(maps.Keys(values)) {
-			parts = append(parts, key, values[key])
-		}
-		return rendered{fingerprint: fingerprint(parts...)}, nil
-	}
-	seed, err := g.renderFiles(vm)
-	if err != nil {
-		return rendered{}, hopeless.errorf("cannot render the seed: %w", err)
-	}
-	return rendered{seed, fingerprint(vm.UUID, string(seed.UserData), string(seed.MetaData), string(seed.NetworkConfig),
-		string(seed.VendorData))}, nil
-}
-
-func (g *goal) renderFiles(vm VM) (seed cloudinit.Seed, err error) {
-	c := g.CloudInit
-	if c.Parts != nil {
-		if seed, err = c.Parts(vm); err != nil {
-			return seed, err
-		}
-	}
-	if len(seed.UserData) == 0 {
-		seed.UserData = g.userData
-	}
-	if len(seed.VendorData) == 0 {
-		seed.VendorData = c.VendorData
-	}
-	if len(seed.MetaData) == 0 {
-		meta := c.MetaData
-		meta.InstanceID, meta.Hostname = cmp.Or(meta.InstanceID, vm.UUID), cmp.Or(meta.Hostname, g.id.name)
-		meta.Extra = map[string]string{"provider-id": vm.ProviderID()}
-		maps.Copy(meta.Extra, c.MetaData.Extra)
-		if seed.MetaData, err = meta.Render(); err != nil {
-			return seed, err
-		}
-	}
-	if len(seed.NetworkConfig) == 0 && c.Network != nil {
-		network := *c.Network
-		network.Interfaces = slices.Clone(network.Interfaces)
-		for i, device := range network.Interfaces {
-			if device.MAC == nil {
-				network.Interfaces[i].MAC = vm.Config.NICs[i].MAC
-			}
-		}
-		seed.NetworkConfig, err = network.Render()
-	}
-	return seed, err
-}
 
 func (c CloudInit) content() proxmox.Content {
 	switch c.delivery() {
@@ -126,7 +65,7 @@ func (g *goal) seedStep(s *scene, next *proxmox.VMConfig, m mark) step {
 		phase:   PhaseSeeding,
 		changes: []Change{{Field: "CloudInit", Description: fmt.Sprint("deliver ", g.CloudInit), Impact: s.impact(true)}},
 		do: func(ctx context.Context, r *run) error {
-			seed, err := g.render(s)
+			seed, err := g.renderToDeliver(ctx, s)
 			if err != nil {
 				return err
 			}
@@ -228,14 +167,14 @@ func (r *run) restoreSeed(ctx context.Context, s *scene) error {
 	if r.uploaded || r.CloudInit == nil || r.CloudInit.delivery() != byISO || s.mark.seed == "" || s.mark.seedState != "" {
 		return nil
 	}
-	if _, attached := s.seedDrive(); !attached {
+	if _, attached := s.seedDrive(); !attached || r.CloudInit.LoadUserData != nil && !s.mark.trial { // it might load another
 		return nil
 	}
 	files, err := r.p.seedsOf(ctx, s.machine)
 	if err != nil || len(files) > 0 {
 		return err
 	}
-	seed, err := r.render(s)
+	seed, err := r.renderToDeliver(ctx, s)
 	if err == nil {
 		_, err = r.uploadISO(ctx, s, seed)
 	}

@@ -1,6 +1,7 @@
 package provision_test
 
 import (
+	"context"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -126,5 +127,24 @@ func TestAChangedSeedIsAppliedOnlyUntilTheVMIsBuilt(t *testing.T) {
 		native.CloudInit.Native.Password = "two"
 		_, err := w.provisioner().Ensure(w.ctx, native)
 		assert.ErrorIs(w, err, provision.ErrNeedsReplacement)
+	})
+}
+
+func TestLoadedUserDataMayBeLateRotatedOrGone(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		var secret []byte
+		spec := web(func(s *provision.Spec) {
+			s.CloudInit = &provision.CloudInit{LoadUserData: func(context.Context) ([]byte, error) { return secret, nil }}
+		})
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		assert.ErrorContains(w, err, "cannot load the user-data")
+		assert.False(w, provision.IsPermanent(err))
+		assert.Empty(w, w.made())
+
+		for _, text := range []string{"#!/bin/sh\n# first", "#!/bin/sh\n# rotated", ""} {
+			secret = []byte(text)
+			w.ensure(spec)
+			assert.Equal(w, "#!/bin/sh\n# first", string(w.seedISO().UserData))
+		}
 	})
 }

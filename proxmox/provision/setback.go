@@ -23,17 +23,33 @@ const (
 	hopeless
 )
 
-// tries is how often in a row a setback of this kind is met before it is reported.
-func (s setback) tries() int {
-	switch s {
-	case overtaken:
-		return 20
-	case outage:
-		return 4
+// How many setbacks in a row are borne before one is reported.
+const maxSetbacks, maxOutages, maxFailures = 20, 4, 3
+
+func (m *memory) count(kind setback) {
+	m.Waits = 0
+	switch kind {
+	case blocked, hopeless: // reported at once, so what comes after is a fresh start
+		m.Setbacks, m.Failures = 0, 0
 	case unexplained:
-		return 3
+		m.Failures = min(m.Failures+1, maxFailures)
+		fallthrough
+	default:
+		m.Setbacks = min(m.Setbacks+1, maxSetbacks)
 	}
-	return 1
+}
+
+// spent reports whether the run has stopped trying, after a setback of this kind.
+func (m *memory) spent(kind setback) bool {
+	switch kind {
+	case overtaken:
+		return m.Setbacks >= maxSetbacks
+	case outage:
+		return m.Setbacks >= maxOutages
+	case unexplained:
+		return m.Failures >= maxFailures
+	}
+	return true
 }
 
 // judged is an error whose kind is known where it arises.

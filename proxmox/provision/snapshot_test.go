@@ -112,3 +112,15 @@ func TestTwoTemplatesOnOneNodeAreAmbiguous(t *testing.T) {
 		assert.True(w, provision.IsPermanent(err))
 	})
 }
+
+func TestAHardRuleWaitsForTheCloneOfAnEarlierProcess(t *testing.T) {
+	inWorld(t, demo(slowClones, templateInPool), func(w *world) {
+		for i, token := range []proxmox.Option{proxmox.WithToken(w.Token()), w.token(w.leastGrants())} {
+			specs := fleet(fmt.Sprint("cp", i), 2, inPool, func(s *provision.Spec) {
+				s.Placement = placement.Rules{Group: fmt.Sprint(i), Affinity: placement.HardAntiAffinity, Nodes: []string{"pve2"}}
+			})
+			w.killAfter(http.MethodPost, clonePath, specs[0], token)
+			assert.ErrorIs(w, w.provisioner(token).EnsureAll(w.ctx, specs[1:])[0].Err, placement.ErrNoFit)
+		}
+	})
+}

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"time"
@@ -59,6 +60,8 @@ type Spec struct {
 	// AllowRestart gives leave to shut a running VM down for a change that needs it. The guest gets three minutes.
 	// Without it, such a change is an [ErrNeedsRestart], and nothing is written.
 	AllowRestart bool
+	// MustExist makes a missing VM a permanent [proxmox.ErrVMGone], where it would be made again with another UUID.
+	MustExist bool
 	// Rollback destroys a VM that this attempt made, after a permanent failure. By default it is kept for inspection.
 	// A VM from an earlier call is never rolled back; for [Provisioner.Reconcile], one [Progress] is one attempt.
 	Rollback bool
@@ -102,6 +105,10 @@ type CloudInit struct {
 	// Config and UserData are combined as by [cloudinit.Combine]. UserData alone passes through untouched.
 	Config   cloudinit.Config
 	UserData []byte
+	// LoadUserData takes the place of UserData where that is rotated or deleted while the VM lives on, as Cluster API's
+	// bootstrap data is. It is called only while the VM is being built, and what it returns never counts as a change.
+	// Its error is not permanent.
+	LoadUserData func(context.Context) ([]byte, error) `json:"-"`
 	// MetaData defaults to the SMBIOS UUID as instance ID, the VM's name as host name, and "proxmox://" with that UUID
 	// as provider-id.
 	MetaData cloudinit.MetaData

@@ -204,7 +204,7 @@ func (r *run) settledSurvey(ctx context.Context) (*survey, error) {
 			return s, nil
 		}
 		// Whatever of ours took those IDs is either among these tasks or over, so one more listing will show it.
-		tasks, err := r.activeTasks(ctx, s.onlineNodes(), 0, makesVM)
+		tasks, err := r.p.activeTasks(ctx, s.onlineNodes(), 0, makesVM)
 		if err != nil {
 			return nil, err
 		}

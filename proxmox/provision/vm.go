@@ -85,10 +85,14 @@ func (p *Provisioner) Get(ctx context.Context, spec Spec) (VM, error) {
 		case err != nil:
 			return VM{}, err
 		case len(s.live) == 0:
-			return VM{}, hopeless.errorf("%w: %s has none named %s", proxmox.ErrVMGone, p.owner, g.Name)
+			return VM{}, g.gone()
 		}
 		return p.describe(ctx, s.live[0])
 	})
+}
+
+func (g *goal) gone() error {
+	return hopeless.errorf("%w: %s has none named %s", proxmox.ErrVMGone, g.id.owner, g.Name)
 }
 
 // readAgain repeats a read that found a VM moved or gone since the listing. Passing that on would say "not found" of
