@@ -66,7 +66,10 @@ var wordings = []wording{
 	missing(ObjectFirewallRule, `no rule at position`),
 	missing(ObjectNode, `no such (cluster )?node|hostname lookup '[^']*' failed`),
 	missing(ObjectTask, `no such task`),
-	missing(ObjectOther, `no such (IPSet|alias|security group)|(mapping|bridge|vnet|ID) '[^']*' (does not exist|not found)`),
+	missing(ObjectOther, `no such ((?i:ipset)|alias|security group)|(mapping|bridge|vnet|ID) '[^']*' (does not exist|not found)`),
+
+	// These are about arguments, but come as a 500. A rule's faults may include "already used".
+	refused(ErrInvalid, `Rule '[^']*' is invalid|cannot use (unmanaged resource|non-exist[ae]nt node)`, ""),
 
 	failed(ErrExists, `already exists|already defined|already used|refusing to override existing file|`+
 		`atomic file .* File exists`, ""),

@@ -86,3 +86,29 @@ func TestFirewallOptionsAreMergedAndInheritedByClones(t *testing.T) {
 		assert.ErrorIs(t, l.Firewall.SetOptions(l.ctx, labStopped, options), proxmox.ErrConflict)
 	})
 }
+
+func TestAFirewallMacroSettlesInAnyLetterCase(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		rules := []proxmox.FirewallRule{{Direction: proxmox.FirewallIn, Action: proxmox.FirewallAccept, Macro: "postgresql"}}
+		l.settles(func() error { return l.Firewall.EnsureRules(l.ctx, labStopped, rules) })
+		assert.Equal(t, "PostgreSQL", l.rules(labStopped)[0].Macro)
+	})
+}
+
+func TestTheServerRefusesAFirewallRuleThatCannotMatch(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		for reason, rule := range map[string]proxmox.FirewallRule{
+			"unknown macro":   {Macro: "Nope"},
+			"invalid port":    {Protocol: "tcp", DestinationPort: "22,99999"},
+			"backwards range": {Protocol: "tcp", SourcePort: "90:80"},
+			"too many":        {Protocol: "udp", SourcePort: "1:2,3:4,5:6,7:8,9:10,11:12,13:14,15:16"},
+			"mixed ipv4/ipv6": {Source: "192.0.2.0/24", Destination: "2001:db8::1"},
+		} {
+			rule.Direction, rule.Action = proxmox.FirewallIn, proxmox.FirewallAccept
+			err := l.Firewall.AddRule(l.ctx, labStopped, rule)
+			assert.ErrorIs(t, err, proxmox.ErrInvalid)
+			assert.ErrorContains(t, err, reason)
+		}
+		assert.Empty(t, l.rules(labStopped))
+	})
+}

@@ -134,13 +134,22 @@ type haEntry struct {
 	want                  form
 	// adjust may complete an update, or refuse it.
 	adjust func(have record, update form) error
+	// encode may respell the parameters of a write.
+	encode func(form)
+}
+
+func (e haEntry) encoded(f form) form {
+	if e.encode != nil {
+		e.encode(f)
+	}
+	return f
 }
 
 func (s *HAService) ensure(ctx context.Context, e haEntry) error {
 	all := pathOf("cluster", "ha", e.collection)
 	have, err := get[record](ctx, s.c, all.join(e.id), nil)
 	if errors.Is(err, ErrNotFound) {
-		if err = s.c.write(ctx, http.MethodPost, all, e.creation()); !errors.Is(err, ErrExists) {
+		if err = s.c.write(ctx, http.MethodPost, all, e.encoded(e.creation())); !errors.Is(err, ErrExists) {
 			return err
 		}
 		have, err = get[record](ctx, s.c, all.join(e.id), nil) // someone else was quicker
@@ -157,7 +166,7 @@ func (s *HAService) ensure(ctx context.Context, e haEntry) error {
 			return err
 		}
 	}
-	return s.c.write(ctx, http.MethodPut, all.join(e.id), update)
+	return s.c.write(ctx, http.MethodPut, all.join(e.id), e.encoded(update))
 }
 
 // clearsHAOption is true for the values that are reached by deleting the option. Proxmox ignores disable=0.

@@ -3,9 +3,11 @@ package proxmox
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -131,9 +133,8 @@ var haRuleKinds = map[HARuleKind][2]string{
 }
 
 func haRuleOf(row record) HARule {
-	r := HARule{
-		Name: row.text("rule"), Kind: HARuleKind(row["type"]), Digest: row.text("digest"), Problems: row.text("errors"),
-	}
+	r := HARule{Name: row.text("rule"), Kind: HARuleKind(row["type"]), Digest: row.text("digest")}
+	r.Problems = ruleProblems(row.text("errors"))
 	for kind, spelt := range haRuleKinds {
 		if spelt[0] == row.text("type") &&
 			(spelt[1] == row.text("affinity") || kind == HAOnNodes && row["affinity"] == "positive") {
@@ -144,6 +145,17 @@ func haRuleOf(row record) HARule {
 	return r
 }
 
+// ruleProblems joins the messages, which Proxmox lists by the option at fault.
+func ruleProblems(text string) string {
+	var byOption map[string][]string
+	if json.Unmarshal([]byte(text), &byOption) != nil {
+		return text
+	}
+	messages := slices.Concat(slices.Collect(maps.Values(byOption))...)
+	slices.Sort(messages)
+	return strings.Join(messages, "; ")
+}
+
 // Rules returns the HA rules, in the order in which they were made.
 func (s *HAService) Rules(ctx context.Context) ([]HARule, error) {
 	rows, err := get[[]record](ctx, s.c, pathOf("cluster", "ha", "rules"), nil)
@@ -151,7 +163,8 @@ func (s *HAService) Rules(ctx context.Context) ([]HARule, error) {
 }
 
 // EnsureRule creates or updates a rule. Name and Kind are required, and VMIDs replaces the VMs that it had. Proxmox
-// refuses a rule that cannot be met, such as keeping more VMs apart than there are nodes.
+// refuses a rule that cannot be met, such as keeping more VMs apart than there are nodes, with [ErrInvalid]. It counts
+// the nodes that the HA manager knows: none until that has started, some seconds after the cluster's first resource.
 func (s *HAService) EnsureRule(ctx context.Context, want HARule) error {
 	spelt, known := haRuleKinds[want.Kind]
 	if !known {
@@ -162,7 +175,16 @@ func (s *HAService) EnsureRule(ctx context.Context, want HARule) error {
 		return err
 	}
 	f.set("type", spelt[0]).text("affinity", spelt[1])
-	return s.ensure(ctx, haEntry{collection: "rules", idKey: "rule", id: want.Name, want: f, adjust: want.completeUpdate})
+	return s.ensure(ctx, haEntry{
+		collection: "rules", idKey: "rule", id: want.Name, want: f, adjust: want.completeUpdate, encode: encodeRuleComment,
+	})
+}
+
+// encodeRuleComment makes up for Proxmox percent-decoding this one parameter twice, which would garble "é" and "%41".
+func encodeRuleComment(f form) {
+	if comment := f["comment"]; comment != nil {
+		f.set("comment", url.PathEscape(comment[0]))
+	}
 }
 
 func (r HARule) completeUpdate(have record, update form) error {

@@ -1,6 +1,7 @@
 package proxmox_test
 
 import (
+	"net/url"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -67,7 +68,7 @@ func TestRulesAreUnsupportedOnVersion8(t *testing.T) {
 func TestVersion9PlacesByRules(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		apart := proxmox.HARule{Name: "spread", Kind: proxmox.HAKeepApart, VMIDs: []int{101, 100}, Disabled: new(true)}
-		pinned := proxmox.HARule{Name: "pin", Kind: proxmox.HAOnNodes, VMIDs: []int{100}, Nodes: map[string]int{"pve1": 2}, Strict: new(true)}
+		pinned := proxmox.HARule{Name: "pin", Kind: proxmox.HAOnNodes, VMIDs: []int{100}, Nodes: map[string]int{"pve1": 2, "pve2": 2}, Strict: new(true)}
 		l.settles(func() error { return l.HA.EnsureRule(l.ctx, apart) })
 		l.settles(func() error { return l.HA.EnsureRule(l.ctx, pinned) })
 		apart.Disabled = new(false)
@@ -92,5 +93,53 @@ func TestVersion9PlacesByRules(t *testing.T) {
 			require.NoError(t, l.HA.RemoveRule(l.ctx, "pin"))
 		}
 		assert.ErrorIs(t, l.HA.EnsureGroup(l.ctx, proxmox.HAGroup{Name: "rack"}), proxmox.ErrUnsupported)
+	}, underHA)
+}
+
+func TestAnHARulesCommentSurvivesBeingDecodedTwice(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		for _, comment := range []string{"Zoë's 机器", "100%41 a+b: c"} { // one is created, and one updated
+			rule := proxmox.HARule{Name: "spread", Kind: proxmox.HAKeepApart, VMIDs: []int{100, 101}, Comment: comment}
+			l.settles(func() error { return l.HA.EnsureRule(l.ctx, rule) })
+			rules, err := l.HA.Rules(l.ctx)
+			require.NoError(t, err)
+			assert.Equal(t, comment, rules[0].Comment)
+		}
+
+		plain := url.Values{"type": {"resource-affinity"}, "comment": {"Zoë %41"}}
+		require.NoError(t, l.Do(l.ctx, "PUT", "/cluster/ha/rules/spread", plain, nil))
+		rules, err := l.HA.Rules(l.ctx)
+		require.NoError(t, err)
+		assert.Equal(t, "Zo\uFFFD A", rules[0].Comment)
+	}, underHA)
+}
+
+func TestAnHARuleThatCannotBeMetIsInvalid(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		both := []int{100, 101}
+		pin := func(name string, vmids []int, nodes map[string]int) proxmox.HARule {
+			return proxmox.HARule{Name: name, Kind: proxmox.HAOnNodes, VMIDs: vmids, Nodes: nodes}
+		}
+		refuses := func(rule proxmox.HARule, reason string) {
+			t.Helper()
+			err := l.HA.EnsureRule(l.ctx, rule)
+			assert.ErrorIs(t, err, proxmox.ErrInvalid)
+			assert.NotErrorIs(t, err, proxmox.ErrExists)
+			assert.ErrorContains(t, err, reason)
+		}
+		require.NoError(t, l.HA.EnsureRule(l.ctx, proxmox.HARule{Name: "spread", Kind: proxmox.HAKeepApart, VMIDs: both}))
+		refuses(proxmox.HARule{Name: "near", Kind: proxmox.HAKeepTogether, VMIDs: both}, "shares two or more")
+		refuses(pin("pin", both, map[string]int{"pve1": 2, "pve2": 1}), "multiple priorities")
+		refuses(pin("pin", both, map[string]int{"pve1": 0}), "less nodes")
+		refuses(pin("pin", both, map[string]int{"pve9": 0}), "pve9")
+		refuses(pin("pin", []int{9000}, map[string]int{"pve1": 0}), "unmanaged")
+		require.NoError(t, l.HA.EnsureRule(l.ctx, pin("pin", both[:1], map[string]int{"pve1": 0})))
+		refuses(pin("again", both[:1], map[string]int{"pve2": 0}), "already used")
+
+		require.NoError(t, l.HA.RemoveResource(l.ctx, 101))
+		rules, err := l.HA.Rules(l.ctx)
+		require.NoError(t, err)
+		assert.Equal(t, "rule is ineffective as there are less than two resources", rules[0].Problems)
+		assert.Empty(t, rules[1].Problems)
 	}, underHA)
 }

@@ -2,9 +2,7 @@ package proxmoxtest
 
 import (
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 )
 
 // firewall is a VM's firewall file. Like the real one it needs no VM, and any node serves it.
@@ -19,7 +17,6 @@ var (
 	ruleRequired     = []string{"type", "action"}
 	ruleMatches      = []string{"dest", "dport", "icmp-type", "log", "macro", "proto", "source", "sport"}
 	ruleOptional     = append([]string{"comment", "enable", "iface"}, ruleMatches...)
-	ruleInterface    = regexp.MustCompile(`^(net\d+)?$`)
 )
 
 func firewallRoutes() []route {
@@ -108,7 +105,7 @@ func (f *firewall) setOptions(r *request) error {
 func (f *firewall) ruleRows() []object {
 	rows, digest := []object{}, digestOf(f.rules)
 	for i, rule := range f.rules {
-		rows = append(rows, rule.reply(digest, "enable"))
+		rows = append(rows, rule.reply(digest, "enable", "ipversion"))
 		rows[i]["pos"] = i
 	}
 	return rows
@@ -171,42 +168,4 @@ func (f *firewall) deleteRule(r *request) error {
 		f.rules = slices.Delete(f.rules, at, at+1)
 	}
 	return err
-}
-
-// editedRule returns the rule as it reads back from the file. Macros, aliases and IP sets are not looked up.
-func editedRule(r *request, old section) (section, error) {
-	rule, err := old.edited(r, ruleRequired, ruleOptional)
-	if err != nil {
-		return nil, badParam("delete", "%v", err)
-	}
-	maps.DeleteFunc(rule, func(_, value string) bool { return value == "-" })
-	if err := checkRule(rule); err != nil {
-		return nil, err
-	}
-	if rule["enable"] != "0" {
-		rule["enable"] = "1"
-	}
-	if rule["type"] == "group" {
-		maps.DeleteFunc(rule, func(key, _ string) bool { return slices.Contains(ruleMatches, key) })
-	}
-	return rule, nil
-}
-
-func checkRule(rule section) error {
-	switch {
-	case rule["type"] == "forward":
-		return badParam("type", "invalid rule type 'forward' for rule_env 'vm'")
-	case rule["type"] != "group" && !slices.Contains([]string{"ACCEPT", "DROP", "REJECT"}, rule["action"]):
-		return badParam("action", "unknown action '%s'", rule["action"])
-	case !ruleInterface.MatchString(rule["iface"]):
-		return badParam("iface", `value does not match the regex pattern 'net\d+'`)
-	case rule["icmp-type"] != "" && !strings.Contains(rule["proto"], "icmp"):
-		return badParam("proto", "missing property - 'icmp-type' requires this property")
-	}
-	for _, port := range []string{"dport", "sport"} {
-		if rule[port] != "" && rule["proto"] == "" {
-			return badParam("proto", "missing property - '%s' requires this property", port)
-		}
-	}
-	return nil
 }

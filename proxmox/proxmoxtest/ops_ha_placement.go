@@ -3,7 +3,6 @@ package proxmoxtest
 import (
 	"cmp"
 	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -154,7 +153,11 @@ func (c *Cluster) listHARules(r *request) (any, error) {
 	for _, rule := range rules {
 		if (!r.has("type") || rule["type"] == r.text("type")) &&
 			(!r.has("resource") || slices.Contains(splitList(rule["resources"]), r.text("resource"))) {
-			rows = append(rows, rule.reply(digest, haNumbers...))
+			row := rule.reply(digest, haNumbers...)
+			if faults := c.ruleFaults(rule); len(faults) > 0 && rule["disable"] != "1" {
+				row["errors"] = object{"resources": faults}
+			}
+			rows = append(rows, row)
 		}
 	}
 	slices.SortFunc(rows, func(a, b object) int { return cmp.Compare(a["order"].(int), b["order"].(int)) })
@@ -228,13 +231,15 @@ func (c *Cluster) storeHARule(r *request, old section) error {
 	if i := slices.IndexFunc(required, func(name string) bool { return rule[name] == "" }); i >= 0 {
 		return failf("missing value for required option '%s'", required[i])
 	}
+	if r.has("comment") && rule["comment"] != "" {
+		rule["comment"] = decodedAgain(rule["comment"])
+	}
 	rule["resources"] = strings.Join(slices.Compact(slices.Sorted(slices.Values(splitList(rule["resources"])))), ",")
 	if err := c.checkHARuleMembers(rule); err != nil {
 		return err
 	}
-	if fault := c.infeasibility(rule); fault != "" {
-		message := "Rule '" + rule["rule"] + "' is invalid.\n"
-		return &apiError{status: http.StatusBadRequest, message: message, fields: map[string]string{"resources": fault}}
+	if faults := c.ruleFaults(rule); len(faults) > 0 && rule["disable"] != "1" {
+		return failf("400 Rule '%s' is invalid.\nresources: %s", rule["rule"], strings.Join(faults, ", "))
 	}
 	c.ops.haRules[rule["rule"]] = rule
 	return nil
@@ -250,29 +255,4 @@ func (c *Cluster) checkHARuleMembers(rule section) error {
 		return failf("cannot use non-existent node(s) %s.", strings.Join(unknown, ", "))
 	}
 	return nil
-}
-
-// infeasibility makes the checks within each type of rule. Those between the two types are not simulated.
-func (c *Cluster) infeasibility(rule section) string {
-	members := splitList(rule["resources"])
-	switch {
-	case rule["disable"] == "1":
-		return ""
-	case rule["type"] == resourceAffinity && len(members) < 2:
-		return "rule is ineffective as there are less than two resources"
-	case rule["affinity"] == "negative" && len(members) > len(c.nodes):
-		return "rule defines more resources than available nodes"
-	}
-	for _, other := range sortedSections(c.ops.haRules) {
-		shared := slices.DeleteFunc(splitList(other["resources"]),
-			func(sid string) bool { return !slices.Contains(members, sid) })
-		switch {
-		case other["rule"] == rule["rule"] || other["type"] != rule["type"] || other["disable"] == "1":
-		case rule["type"] == nodeAffinity && len(shared) > 0:
-			return "resource '" + shared[0] + "' is already used in another node affinity rule"
-		case other["affinity"] != rule["affinity"] && len(shared) > 1:
-			return "rule shares two or more resources with a " + other["affinity"] + " resource affinity rule"
-		}
-	}
-	return ""
 }
