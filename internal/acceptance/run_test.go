@@ -168,6 +168,9 @@ func (r *run) blankVM(t *testing.T, name string, on store) proxmox.VMRef {
 	spec := r.spec(name, provision.Blank{})
 	spec.Placement = placement.Rules{Nodes: []string{on.node}}
 	spec.Disks = []disks.Want{{Slot: "scsi0", Size: 16 * disks.MiB, Storage: on.Name}}
+	if on.Shared && slices.Contains([]string{"dir", "nfs", "cifs"}, on.Type) { // for snapshots; local ones stay raw
+		spec.Disks[0].Options.Format = disks.FormatQCOW2
+	}
 	vm, err := r.provisioner.Ensure(r.ctx, spec)
 	require.NoError(t, err)
 	return vm.Ref
