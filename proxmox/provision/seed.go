@@ -196,7 +196,7 @@ func (g *goal) removeSeed(s *scene) ([]step, error) {
 				} else if len(files) > 0 {
 					return deleteSeedsStep(PhaseSeeding, files).do(ctx, r)
 				}
-				return r.remark(ctx, s.machine, func(m *mark) { m.seedState = seedRemoved })
+				return r.finishEjecting(ctx, s)
 			},
 		}}, nil
 	case m.seedState != "" || m.seed == "" || !m.ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
@@ -214,4 +214,17 @@ func (g *goal) removeSeed(s *scene) ([]step, error) {
 	m.seedState = seedEjected
 	setMark(next, m)
 	return updateSteps(s, PhaseSeeding, next, "eject the seed"), nil
+}
+
+// finishEjecting also takes back what an eject that was cut off leaves pending: Proxmox appends even an empty drive to
+// the boot order.
+func (r *run) finishEjecting(ctx context.Context, s *scene) error {
+	pending, err := r.p.client.VMs.Pending(ctx, s.ref)
+	if err != nil {
+		return err
+	}
+	if slices.Equal(pending.Next.Boot, append(slices.Clone(s.config.Boot), s.mark.unlisted)) {
+		return r.p.client.VMs.Revert(ctx, s.ref, []string{"boot"}, proxmox.RevertOptions{Digest: s.config.Digest})
+	}
+	return r.remark(ctx, s.machine, func(m *mark) { m.seedState = seedRemoved })
 }

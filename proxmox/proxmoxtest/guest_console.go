@@ -111,9 +111,9 @@ func (c *Cluster) joinTerminal(r *request) (any, error) {
 		return takeover(func(net.Conn, *bufio.Reader) {}), nil // nothing listens there, and no answer is sent
 	}
 	delete(c.guests.terminals, key)
-	close(t.connected)
 	header := r.header
 	return takeover(func(conn net.Conn, in *bufio.Reader) {
+		close(t.connected) // only here, or a dropped reply would leave a session that nobody can end
 		defer close(t.ended)
 		defer context.AfterFunc(t.alive, func() { conn.Close() })()
 		c.serveTerminal(t, acceptWebSocket(conn, in, header))
