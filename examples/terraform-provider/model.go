@@ -110,7 +110,7 @@ func (m model) refreshed(owner string, vm provision.VM) model {
 	m.Owner, m.VMID = types.StringValue(owner), types.Int64Value(int64(vm.Ref.ID))
 	m.Node, m.Status = types.StringValue(vm.Ref.Node), types.StringValue(string(vm.State))
 	m.Cores, m.MemoryMiB = types.Int64Value(int64(vm.Cores)), types.Int64Value(int64(vm.MemoryMiB))
-	m.Disks = m.refreshedDisks(cmp.Or(vm.Config, &proxmox.VMConfig{}).Disks) // a failed create may have no config
+	m.Disks = m.refreshedDisks(cmp.Or(vm.Config, &proxmox.VMConfig{}).Disks)      // a failed create may have no config
 	if len(vm.Addresses) > 0 || m.Addresses.IsNull() || m.Addresses.IsUnknown() { // a silent agent leaves the last ones
 		var addresses []attr.Value
 		for _, address := range vm.Addresses {
