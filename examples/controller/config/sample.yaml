@@ -1,0 +1,21 @@
+apiVersion: v1
+kind: Secret
+metadata:
+  name: demo-bootstrap
+stringData:
+  value: |
+    #cloud-config
+    runcmd:
+      - mkdir -p /run/cluster-api && touch /run/cluster-api/bootstrap-success.complete
+---
+apiVersion: pvekit.example.com/v1alpha1
+kind: Machine
+metadata:
+  name: demo
+spec:
+  template: debian-13
+  cores: 2
+  memoryMiB: 2048
+  diskGiB: 20
+  dataSecretName: demo-bootstrap
+  spreadGroup: control-plane
