@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -131,6 +132,13 @@ func TestVMThatCannotBeSeenIsNotTakenForDeleted(t *testing.T) {
 	require.Contains(t, w.fail("apply", "-auto-approve"), "put the owner back")
 	w.setOwner("test")
 
+	id, secret, err := w.sim.AddToken() // with no grants, it is shown no VMs
+	require.NoError(t, err)
+	allowed := w.env
+	w.env = slices.Concat(allowed, []string{"PROXMOX_TOKEN=" + id, "PROXMOX_SECRET=" + secret})
+	require.Regexp(t, "Cannot read the VM.*permission denied", w.fail("apply", "-auto-approve", "-refresh-only"))
+	w.env = allowed
+
 	require.NoError(t, w.sim.SetNodeDown("pve3", true))
 	require.Regexp(t, "Cannot read the VM.*pve3", w.fail("apply", "-auto-approve"))
 	require.Regexp(t, "Cannot destroy the VM.*pve3", w.fail("destroy", "-auto-approve", "-refresh=false"))
@@ -163,7 +171,7 @@ func TestInterruptedCloneIsNotOrphaned(t *testing.T) {
 	require.Error(t, apply.Wait())
 	require.Equal(t, "tainted", w.state()[0].Status)
 
-	require.Contains(t, w.fail("apply", "-auto-approve", "-refresh-only"), "Cannot read the VM")
+	require.Regexp(t, "Cannot read the VM.*locked", w.fail("apply", "-auto-approve", "-refresh-only"))
 	require.Len(t, w.state(), 1)
 }
 
