@@ -85,6 +85,8 @@ var wordings = []wording{
 
 	failed(ErrNodeUnreachable, `can't activate storage '[^']*' on node '[^']*': command '\S*ssh|`+
 		`ssh: connect to host|[Tt]arget node is not online|node '[^']*' is (offline|not online)`, "").passing(),
+	refused(ErrInvalid, `^(unexpected property '|missing value for required option '|illegal path for directory storage|`+
+		`storage does not support content type 'none')`, ""),
 	failed(ErrUnsupported, `feature is not (available|supported)|ha groups have (not )?been migrated`, ""),
 	// The worker is killed before it is told to begin.
 	refused(nil, `got no worker upid`, "the node is overloaded, so try again").passing(),

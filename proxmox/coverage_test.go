@@ -238,6 +238,14 @@ func storageSampleCalls() map[string][]sampleCall {
 		"Storage.Status":  with("pve1", "local"),
 		"Storage.Config":  with("local"),
 		"Storage.Configs": with(),
+		"Storage.CreateConfig": slices.Concat(
+			with(proxmox.StorageConfig{
+				Name: "files", Type: "dir", Content: []proxmox.Content{proxmox.ContentSnippets}, Nodes: []string{"pve1", "pve2"},
+				Shared: true, Disabled: true, Path: "/srv/files", Extra: keyValues{"create-subdirs": "1"},
+			}),
+			with(proxmox.StorageConfig{Name: "far", Type: "rbd", Secrets: map[string]proxmox.Password{"keyring": "key"}})),
+		"Storage.DeleteConfig": with("cephfs"),
+
 		"Storage.Volumes": with("pve1", "ceph", proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: 100}),
 		"Storage.Volume":  with("pve1", iso),
 		"Storage.Delete":  with("pve1", iso),

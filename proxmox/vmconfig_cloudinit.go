@@ -55,8 +55,11 @@ const (
 	passwordMask = "**********" // what Proxmox shows in its place
 )
 
-// Password is text that is masked wherever it is printed, logged or marshalled. Convert it to a string to read it.
+// Password is text that is masked wherever it is printed, logged or marshalled. See [Password.Reveal].
 type Password string
+
+// Reveal returns the text.
+func (p Password) Reveal() string { return string(p) }
 
 // String returns a mask, or "" if there is no password.
 func (p Password) String() string {

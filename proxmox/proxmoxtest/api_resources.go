@@ -180,8 +180,8 @@ func (c *Cluster) storageRow(s *storage, n *node) object {
 		"id": "storage/" + n.Name + "/" + s.Name, "storage": s.Name, "node": n.Name, "type": "storage",
 		"plugintype": s.Type, "status": "unknown", "shared": flag(s.Shared), "content": strings.Join(s.Content, ","),
 	}
-	if p, known := c.statistics.nodes[n]; known {
-		row["status"], row["maxdisk"], row["disk"] = "available", s.SizeBytes, p.storageUsed[s]
+	if used, known := c.statistics.nodes[n].storageUsed[s]; known {
+		row["status"], row["maxdisk"], row["disk"] = "available", s.SizeBytes, used
 	}
 	return row
 }

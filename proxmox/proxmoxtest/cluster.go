@@ -49,6 +49,9 @@ type Cluster struct {
 	caFile   string
 	ops      opsState
 	guests   guestState
+
+	// deletedStorages keep their volumes, since deleting a definition leaves the data.
+	deletedStorages map[string]*storage
 }
 
 // Start serves the cluster that cfg describes, until [Cluster.Close].

@@ -46,7 +46,7 @@ func (c *Cluster) Requests() []Request {
 func (x *exchange) record(received bool) (due Fault) {
 	x.entry.User, x.entry.Path, x.entry.Params = x.user, x.path, url.Values{}
 	for name, list := range x.values {
-		if slices.Contains([]string{"password", "cipassword", "otp", "tfa-challenge", "vncticket"}, name) {
+		if slices.Contains([]string{"password", "cipassword", "keyring", "otp", "tfa-challenge", "vncticket"}, name) {
 			list = []string{"<hidden>"}
 		}
 		x.entry.Params[name] = slices.Clone(list)

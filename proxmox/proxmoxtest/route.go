@@ -57,8 +57,8 @@ var allRoutes = sync.OnceValue(func() *routeTree {
 })
 
 func declaredRoutes() []route {
-	return slices.Concat(clusterRoutes(), accessRoutes(), taskRoutes(), storageRoutes(), contentRoutes(), uploadRoutes(),
-		downloadRoutes(), qemuRoutes(), opsRoutes(), guestRoutes())
+	return slices.Concat(clusterRoutes(), accessRoutes(), taskRoutes(), storageRoutes(), storageConfigRoutes(),
+		contentRoutes(), uploadRoutes(), downloadRoutes(), qemuRoutes(), opsRoutes(), guestRoutes())
 }
 
 func (t *routeTree) add(rt route) {

@@ -43,6 +43,8 @@ const (
 type storage struct {
 	Storage
 	volumes map[volumeKey]*volume
+	// options are those of its type. They are nil unless it was defined through the API.
+	options section
 }
 
 func (t StorageType) contentTypes() []string {
@@ -76,6 +78,11 @@ func (c *Cluster) addStorage(spec Storage) error {
 	if err := addEach(spec.Nodes, c.checkNode); err != nil {
 		return fmt.Errorf("storage %s: %w", spec.Name, err)
 	}
+	c.storages = append(c.storages, newStorage(spec))
+	return nil
+}
+
+func newStorage(spec Storage) *storage {
 	s := &storage{Storage: spec, volumes: map[volumeKey]*volume{}}
 	s.Content, s.Nodes = slices.Clone(s.Content), slices.Clone(s.Nodes)
 	s.Shared = s.Shared || s.Type == StorageNFS || s.Type == StorageCephFS || s.Type == StorageRBD
@@ -84,8 +91,7 @@ func (c *Cluster) addStorage(spec Storage) error {
 		s.Path = cmp.Or(s.Path, "/var/lib/vz")
 	}
 	s.Path = cmp.Or(s.Path, "/mnt/pve/"+s.Name)
-	c.storages = append(c.storages, s)
-	return nil
+	return s
 }
 
 func (c *Cluster) storage(name string) (*storage, error) {

@@ -2,7 +2,6 @@ package snippets
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +15,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/propstr"
 	"github.com/pvekit/pvekit/proxmox"
 )
 
@@ -154,17 +154,13 @@ func (w *Writer) locate(ctx context.Context, node string, volume disks.VolumeID)
 	if !status.Enabled || !status.Active {
 		return "", false, fmt.Errorf(`storage %s is not active on this node; see "pvesm status" there`, config.Name)
 	}
-	dir, err := subdirectory(config)
-	return path.Join(config.Path, dir, path.Base(volume.Name())), status.Shared, err
+	return path.Join(config.Path, subdirectory(config), path.Base(volume.Name())), status.Shared, nil
 }
 
-// subdirectory follows the storage's content-dirs option. The API takes it as "snippets=custom", but returns an object.
-func subdirectory(config proxmox.StorageConfig) (string, error) {
-	dirs := struct{ Snippets string }{"snippets"}
-	if option := config.Extra["content-dirs"]; option != "" {
-		if err := json.Unmarshal([]byte(option), &dirs); err != nil {
-			return "", fmt.Errorf("read the content-dirs of storage %s: %w", config.Name, err)
-		}
+// subdirectory follows the storage's content-dirs option.
+func subdirectory(config proxmox.StorageConfig) string {
+	if dir, ok := propstr.Get(config.Extra["content-dirs"], "snippets", ""); ok {
+		return dir
 	}
-	return dirs.Snippets, nil
+	return "snippets"
 }
