@@ -7,6 +7,9 @@ import (
 	"unicode"
 )
 
+// ErrInvalid matches every [*FieldError].
+var ErrInvalid = errors.New("cloudinit: invalid")
+
 // FieldError is one invalid field. Validation finds them all and returns them through [errors.Join].
 type FieldError struct {
 	// Field is the path from the validated value, such as "Users[0].Name".
@@ -17,6 +20,9 @@ type FieldError struct {
 
 // Error returns the field and its problem as one sentence.
 func (e *FieldError) Error() string { return "cloudinit: " + e.Field + ": " + e.Problem }
+
+// Is matches [ErrInvalid].
+func (e *FieldError) Is(target error) bool { return target == ErrInvalid }
 
 // problems collects the errors of one value. Copies share the list and differ in the path.
 type problems struct {

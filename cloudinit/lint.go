@@ -17,6 +17,7 @@ import (
 // Severity is how much a [Finding] matters.
 type Severity string
 
+// The severities.
 const (
 	// SeverityError means that the guest would ignore the data, or not do what it says.
 	SeverityError Severity = "error"

@@ -1,7 +1,6 @@
 package disks
 
 import (
-	"fmt"
 	"regexp"
 	"strings"
 
@@ -46,7 +45,7 @@ func Parse(key, value string) (Drive, error) {
 		return Drive{}, slotError(key)
 	}
 	if d.File() == "" {
-		return Drive{}, fmt.Errorf("%s: %w", key, errNoFile)
+		return Drive{}, invalidf("%s: %w", key, errNoFile)
 	}
 	return d, nil
 }

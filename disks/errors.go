@@ -6,6 +6,9 @@ import (
 )
 
 var (
+	// ErrInvalid matches the errors of the Parse functions, [Drive.Validate] and [Drive.With].
+	ErrInvalid = errors.New("invalid argument")
+
 	// ErrRefused matches every error of [NewPlan] and [Want.Validate]. No retry cures one: the wants or the VM must change.
 	ErrRefused = errors.New("disk plan refused")
 
@@ -46,10 +49,19 @@ func (e *AmbiguousError) Error() string {
 // Is matches [ErrRefused].
 func (e *AmbiguousError) Is(target error) bool { return target == ErrRefused }
 
-// refusal makes any error match ErrRefused, and leaves its text alone.
-type refusal struct{ error }
+// classed makes any error match a sentinel, and leaves its text alone.
+type classed struct {
+	error
+	class error
+}
 
-func (r refusal) Is(target error) bool { return target == ErrRefused }
-func (r refusal) Unwrap() error        { return r.error }
+func (c classed) Is(target error) bool { return target == c.class }
+func (c classed) Unwrap() error        { return c.error }
 
-func refuse(format string, args ...any) error { return refusal{fmt.Errorf(format, args...)} }
+func refuse(format string, args ...any) error {
+	return classed{fmt.Errorf(format, args...), ErrRefused}
+}
+
+func invalidf(format string, args ...any) error {
+	return classed{fmt.Errorf(format, args...), ErrInvalid}
+}

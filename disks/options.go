@@ -11,7 +11,7 @@ import (
 )
 
 // Options are the options of a drive. An empty string or nil pointer is unset: it is absent when reading, and left
-// alone when editing. Write a pointer as new(true).
+// alone when editing. A value that a later Proxmox adds is read as it is. Write a pointer as new(true).
 type Options struct {
 	Media  Media
 	Format Format // in a [Want], used only when a volume is made: on create, import and a move to another storage
@@ -59,54 +59,6 @@ type Throttle struct {
 	IOPSBurstSeconds *int     // iops_max_length; needs IOPSBurst
 }
 
-type (
-	// Media says whether the guest sees a disk or a CD-ROM.
-	Media string
-	// Format is the format of an image.
-	Format string
-	// Cache is QEMU's cache mode.
-	Cache string
-	// AIO is the way QEMU does asynchronous I/O.
-	AIO string
-	// ErrorAction is what QEMU does on an I/O error.
-	ErrorAction string
-	// EFIType is the layout of the EFI variables. It is fixed once the volume exists.
-	EFIType string
-	// TPMVersion is the version of a TPM. It is fixed once the volume exists.
-	TPMVersion string
-)
-
-// The values of the options above. A value that a later Proxmox adds is read as it is.
-const (
-	MediaDisk  Media = "disk"
-	MediaCDROM Media = "cdrom"
-
-	FormatRaw   Format = "raw"
-	FormatQCOW2 Format = "qcow2"
-	FormatVMDK  Format = "vmdk"
-
-	CacheNone         Cache = "none"
-	CacheWriteThrough Cache = "writethrough"
-	CacheWriteBack    Cache = "writeback"
-	CacheUnsafe       Cache = "unsafe"
-	CacheDirectSync   Cache = "directsync"
-
-	AIONative  AIO = "native"
-	AIOThreads AIO = "threads"
-	AIOIOUring AIO = "io_uring"
-
-	OnErrorIgnore  ErrorAction = "ignore"
-	OnErrorReport  ErrorAction = "report"
-	OnErrorStop    ErrorAction = "stop"
-	OnErrorNoSpace ErrorAction = "enospc" // writes only
-
-	EFIType2M EFIType = "2m"
-	EFIType4M EFIType = "4m"
-
-	TPMVersion12 TPMVersion = "v1.2"
-	TPMVersion20 TPMVersion = "v2.0"
-)
-
 // Options returns the options that the drive sets. One whose text does not fit its type is unset; see [Drive.Option].
 func (d Drive) Options() Options {
 	var o Options
@@ -128,7 +80,7 @@ func (d Drive) Options() Options {
 func (d Drive) With(o Options) (Drive, error) {
 	edited, err := d.with(o)
 	if err != nil {
-		return Drive{}, fmt.Errorf("%s: %w", d.slot, err)
+		return Drive{}, invalidf("%s: %w", d.slot, err)
 	}
 	return edited, nil
 }

@@ -155,7 +155,7 @@ func (p *planner) take(step *Step) error {
 	before, _ := p.bootDisk()
 	subject, err := step.subject(p.have)
 	if err != nil {
-		return refusal{err}
+		return classed{err, ErrRefused}
 	}
 	if p.have, err = p.after(step, subject); err != nil {
 		return err

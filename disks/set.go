@@ -4,7 +4,6 @@ import (
 	"iter"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/pvekit/pvekit/internal/propstr"
 )
@@ -33,17 +32,13 @@ func FromConfig(config map[string]string) Set {
 	order, hasOrder := propstr.Get(config["boot"], "order", "legacy")
 	_, legacy := propstr.Get(config["boot"], "legacy", "legacy")
 	s.ordered = hasOrder && !legacy
-	s.order = slices.DeleteFunc(splitList(order), func(device string) bool {
+	s.order = slices.DeleteFunc(propstr.List(order), func(device string) bool {
 		return config[device] == "" && !Slot(device).Valid()
 	})
 
 	hotplug := config["hotplug"]
-	s.noHotplug = hotplug != "" && hotplug != "1" && !slices.Contains(splitList(hotplug), "disk")
+	s.noHotplug = hotplug != "" && hotplug != "1" && !slices.Contains(propstr.List(hotplug), "disk")
 	return s
-}
-
-func splitList(list string) []string {
-	return strings.FieldsFunc(list, func(r rune) bool { return r == ';' || r == ',' || unicode.IsSpace(r) })
 }
 
 // Config returns the drives as config keys and values, and no other keys.

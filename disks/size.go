@@ -36,11 +36,11 @@ var (
 func ParseSize(text string) (Size, error) {
 	text = strings.TrimSpace(text)
 	if len(text) > maxSizeLength {
-		return 0, fmt.Errorf("size is longer than %d characters", maxSizeLength)
+		return 0, invalidf("size is longer than %d characters", maxSizeLength)
 	}
 	match := typedSize.FindStringSubmatch(text)
 	if match == nil {
-		return 0, fmt.Errorf("size %q is not a number with a unit: write it like 20G, 1.5T or 512M", text)
+		return 0, invalidf("size %q is not a number with a unit: write it like 20G, 1.5T or 512M", text)
 	}
 	number, suffix := match[1], strings.ToUpper(match[2])
 	exact, _ := new(big.Rat).SetString("0" + number + "e0") // the pattern admits only decimals
@@ -49,15 +49,15 @@ func ParseSize(text string) (Size, error) {
 	}
 	unit, err := typedUnit(number, suffix)
 	if err != nil {
-		return 0, fmt.Errorf("size %q %w", text, err)
+		return 0, invalidf("size %q %w", text, err)
 	}
 	exact.Mul(exact, big.NewRat(int64(unit), 1))
 	bytes := new(big.Int).Quo(exact.Num(), exact.Denom())
 	switch {
 	case !bytes.IsInt64():
-		return 0, fmt.Errorf("size %q is too large", text)
+		return 0, invalidf("size %q is too large", text)
 	case bytes.Sign() == 0 && exact.Sign() != 0:
-		return 0, fmt.Errorf("size %q is less than one byte", text)
+		return 0, invalidf("size %q is less than one byte", text)
 	}
 	return Size(bytes.Int64()), nil
 }
@@ -113,7 +113,7 @@ func (s Size) String() string {
 // MarshalText writes the size as [Size.String] does. A negative size is an error.
 func (s Size) MarshalText() ([]byte, error) {
 	if s < 0 {
-		return nil, fmt.Errorf("size %s is negative", s)
+		return nil, invalidf("size %s is negative", s)
 	}
 	return []byte(s.String()), nil
 }

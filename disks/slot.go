@@ -2,7 +2,6 @@ package disks
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -68,7 +67,7 @@ func ParseSlot(text string) (Slot, error) {
 }
 
 func slotError(text string) error {
-	return fmt.Errorf("%.40q is not a slot: write ide0-3, sata0-5, scsi0-30, virtio0-15, efidisk0, tpmstate0 or "+
+	return invalidf("%.40q is not a slot: write ide0-3, sata0-5, scsi0-30, virtio0-15, efidisk0, tpmstate0 or "+
 		"unused0-255", text)
 }
 

@@ -24,7 +24,7 @@ func (d Drive) Validate() error {
 		err = d.checkCombination()
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", d.slot, err)
+		return invalidf("%s: %w", d.slot, err)
 	}
 	return nil
 }

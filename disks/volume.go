@@ -1,7 +1,6 @@
 package disks
 
 import (
-	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -25,7 +24,7 @@ var (
 func ParseVolumeID(text string) (VolumeID, error) {
 	id := VolumeID(strings.TrimSpace(text))
 	if !id.valid() {
-		return "", fmt.Errorf("%.200q is not a volume ID: write storage:name, as in local-lvm:vm-100-disk-0", text)
+		return "", invalidf("%.200q is not a volume ID: write storage:name, as in local-lvm:vm-100-disk-0", text)
 	}
 	return id, nil
 }

@@ -33,6 +33,7 @@ type AgentError struct {
 	Message string
 }
 
+// Error names the VM and the call, with the agent's words.
 func (e *AgentError) Error() string {
 	text := fmt.Sprintf("%v: the guest agent refused %s: %s", e.VM, e.Call, e.Message)
 	if e.Is(ErrAgentBlocked) {

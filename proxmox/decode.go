@@ -6,9 +6,10 @@ import (
 	"errors"
 	"math"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/pvekit/pvekit/internal/propstr"
 )
 
 // Perl does not tell numbers from strings, so a field's JSON type depends on how the server last used it. These
@@ -114,14 +115,7 @@ func (s *flexString) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// splitList splits as the server does: at commas, semicolons, blanks and NULs. An empty list is nil.
-func splitList[S ~string](list S) []string {
-	items := strings.FieldsFunc(string(list), func(r rune) bool { return r == ',' || r == ';' || r <= ' ' })
-	if len(items) == 0 {
-		return nil
-	}
-	return items
-}
+func splitList[S ~string](list S) []string { return propstr.List(string(list)) }
 
 // convert turns the rows of a reply into what a method returns.
 func convert[R, T any](rows []R, f func(R) T) []T {

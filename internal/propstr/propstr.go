@@ -114,3 +114,12 @@ func blank(s string) bool { return strings.TrimSpace(s) == "" }
 func isText(s string) bool {
 	return !blank(s) && !strings.ContainsFunc(s, func(r rune) bool { return r == ',' || unicode.IsControl(r) })
 }
+
+// List splits as the server does: at commas, semicolons, blanks and NULs. An empty list is nil.
+func List(list string) []string {
+	items := strings.FieldsFunc(list, func(r rune) bool { return r == ',' || r == ';' || r <= ' ' })
+	if len(items) == 0 {
+		return nil
+	}
+	return items
+}

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
+
+	"github.com/pvekit/pvekit/proxmox"
 )
 
 // Conditions says what ready means. All that are set must hold. The zero value asks only that the VM runs.
@@ -38,20 +40,22 @@ func (c Conditions) IsZero() bool { return !c.needsAgent() && c.Probe == nil }
 // An absolute Unix or Windows path that Proxmox can hand to the agent.
 var guestPath = regexp.MustCompile(`^(?:/|[A-Za-z]:[\\/])[ -~]*[!-~]$`)
 
-// Validate reports conditions that no guest could meet.
+// Validate reports conditions that no guest could meet. Its errors match [proxmox.ErrInvalid].
 func (c Conditions) Validate() error {
 	var errs []error
+	invalid := func(format string, args ...any) {
+		errs = append(errs, fmt.Errorf("%w: %s", proxmox.ErrInvalid, fmt.Sprintf(format, args...)))
+	}
 	if !slices.Contains([]Family{"", IPv4, IPv6, AnyFamily, DualStack}, c.Address) {
-		errs = append(errs, fmt.Errorf("address family %q is none of %q, %q, %q and %q",
-			c.Address, IPv4, IPv6, AnyFamily, DualStack))
+		invalid("address family %q is none of %q, %q, %q and %q", c.Address, IPv4, IPv6, AnyFamily, DualStack)
 	}
 	for _, path := range c.Files {
 		if !guestPath.MatchString(path) || path[len(path)-1] == '/' {
-			errs = append(errs, fmt.Errorf("file %q must be a file's absolute path, in ASCII and without blanks around it", path))
+			invalid("file %q must be a file's absolute path, in ASCII and without blanks around it", path)
 		}
 	}
 	if c.FilesFromCloudInit && len(c.Files) == 0 {
-		errs = append(errs, errors.New("FilesFromCloudInit is set, but Files is empty"))
+		invalid("FilesFromCloudInit is set, but Files is empty")
 	}
 	return errors.Join(errs...)
 }

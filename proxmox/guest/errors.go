@@ -39,6 +39,7 @@ type FailedError struct {
 	Diagnosis Diagnosis
 }
 
+// Error names the VM and what failed.
 func (e *FailedError) Error() string {
 	what := e.Cause.failure()
 	switch e.Cause {
@@ -82,6 +83,7 @@ type CannotTellError struct {
 	Question, Reason string
 }
 
+// Error gives the question and the reason.
 func (e *CannotTellError) Error() string {
 	return fmt.Sprintf("%s: cannot tell whether %s: %s; change that, or use another condition, such as a probe",
 		e.VM, e.Question, e.Reason)
@@ -96,6 +98,7 @@ type HaltedError struct {
 	Diagnosis Diagnosis
 }
 
+// Error names the VM and what was seen.
 func (e *HaltedError) Error() string { return e.VM.String() + " is halted" + e.Diagnosis.clauses() }
 
 // Is matches [ErrHalted].
@@ -114,6 +117,7 @@ type TimeoutError struct {
 	Err error
 }
 
+// Error says what was awaited, and what was seen.
 func (e *TimeoutError) Error() string {
 	text := fmt.Sprintf("%s: not ready after %v", e.VM, e.After.Round(time.Second))
 	if e.Waiting != "" {

@@ -21,8 +21,8 @@ func (o Output) String() string {
 	return fmt.Sprintf("[%d bytes of guest output; see Reveal]", len(o))
 }
 
-// GoString keeps the text out of %#v.
-func (o Output) GoString() string { return fmt.Sprintf("%q", o.String()) }
+// Format prints [Output.String] for every verb.
+func (o Output) Format(f fmt.State, _ rune) { fmt.Fprint(f, o.String()) }
 
 // MarshalText keeps the text out of structured logs.
 func (o Output) MarshalText() ([]byte, error) { return []byte(o.String()), nil }

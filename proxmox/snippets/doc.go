@@ -7,5 +7,7 @@
 // replaces files atomically. The files and the VM's cicustom value come from
 // [github.com/pvekit/pvekit/cloudinit.Seed.Snippets].
 //
+// A bad option or argument is a [proxmox.ErrInvalid], and the API's errors pass through.
+//
 // The provisioner takes any value with a method like [Writer.WriteSnippet], so another transport can stand in.
 package snippets

@@ -44,5 +44,5 @@ func ExampleNew() {
 	}
 	_, err = snippets.New(client, snippets.WithPassword("secret"))
 	fmt.Println(err)
-	// Output: snippets: no way to verify the nodes; give WithKnownHosts or WithHostKey
+	// Output: snippets: invalid argument: no way to verify the nodes; give WithKnownHosts or WithHostKey
 }

@@ -54,7 +54,7 @@ func New(client *proxmox.Client, opts ...Option) (*Writer, error) {
 		err = s.complete()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("snippets: %w", err)
+		return nil, fmt.Errorf("snippets: %w: %w", proxmox.ErrInvalid, err)
 	}
 	return &Writer{client, s, semaphore.NewWeighted(maxConnections)}, nil
 }
@@ -87,7 +87,7 @@ func (w *Writer) WriteSnippet(ctx context.Context, node string, volume disks.Vol
 // writes once, through the first node that works. Otherwise it writes to each, and returns all the failures.
 func (w *Writer) Distribute(ctx context.Context, nodes []string, volume disks.VolumeID, data []byte) error {
 	if len(nodes) == 0 {
-		return fmt.Errorf("snippets: write %s: no nodes given", volume)
+		return fmt.Errorf("snippets: write %s: %w", volume, invalidf("no nodes given"))
 	}
 	var errs []error
 	for _, node := range nodes {
@@ -104,6 +104,9 @@ func (w *Writer) Distribute(ctx context.Context, nodes []string, volume disks.Vo
 
 // RemoveSnippet deletes a snippet, and whatever an interrupted write of it left behind. A snippet that does not exist
 // is no error. On storage that is not shared, call it for each node that has a copy.
+//
+// Use it for what you wrote yourself. The API can delete a snippet too, but needs Datastore.Allocate for it, and does
+// not see such leftovers.
 func (w *Writer) RemoveSnippet(ctx context.Context, node string, volume disks.VolumeID) error {
 	_, err := w.atSnippet(ctx, "remove", node, volume, removeFile)
 	return err
@@ -111,8 +114,8 @@ func (w *Writer) RemoveSnippet(ctx context.Context, node string, volume disks.Vo
 
 func (w *Writer) write(ctx context.Context, node string, volume disks.VolumeID, data []byte) (shared bool, err error) {
 	if len(data) > maxBytes {
-		return false, fmt.Errorf("snippets: write %s on %s: %d bytes are more than the 1 MiB that Proxmox reads; use a seed ISO",
-			volume, node, len(data))
+		return false, fmt.Errorf("snippets: write %s on %s: %w", volume, node,
+			invalidf("%d bytes are more than the 1 MiB that Proxmox reads; use a seed ISO", len(data)))
 	}
 	return w.atSnippet(ctx, "write", node, volume, func(c *sftp.Client, file string) error { return putFile(c, file, data) })
 }
@@ -131,19 +134,23 @@ func (w *Writer) atSnippet(
 	return shared, nil
 }
 
+func invalidf(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", proxmox.ErrInvalid, fmt.Sprintf(format, args...))
+}
+
 // snippetName keeps a name inside its directory, and fit for a cicustom value.
 var snippetName = regexp.MustCompile(`^snippets/[A-Za-z0-9_][A-Za-z0-9._+@-]{0,219}$`)
 
 func (w *Writer) locate(ctx context.Context, node string, volume disks.VolumeID) (file string, shared bool, err error) {
 	if volume.Storage() == "" || !snippetName.MatchString(volume.Name()) {
-		return "", false, errors.New(`not a snippet; give "STORAGE:snippets/NAME", with a name of letters, digits, dots and hyphens`)
+		return "", false, invalidf(`not a snippet; give "STORAGE:snippets/NAME", with a name of letters, digits, dots and hyphens`)
 	}
 	config, err := w.client.Storage.Config(ctx, volume.Storage())
 	if err != nil {
 		return "", false, err
 	}
 	if !path.IsAbs(config.Path) || !slices.Contains(config.Content, proxmox.ContentSnippets) {
-		return "", false, fmt.Errorf("storage %s does not take snippets; choose a file-based one, and add Snippets to its content",
+		return "", false, invalidf("storage %s does not take snippets; choose a file-based one, and add Snippets to its content",
 			config.Name)
 	}
 	// Below a mount that is down, the file would land on the node's own disk, and vanish when the mount returns.
