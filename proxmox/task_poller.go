@@ -14,6 +14,7 @@ const (
 	pollGap   = 50 * time.Millisecond // between polls of one node, on average
 	pollBurst = 5                     // polls that may come sooner after a quiet spell
 	listPause = 5 * time.Second
+	youngTask = 3 * time.Second // it costs a list few rows to cover one
 	// How often a poll may fail in a way that is neither known to pass nor known to last.
 	maxOddFailures = 8
 )
@@ -181,11 +182,12 @@ func (p *poller) next(run *pollRun) (*round, time.Duration) {
 	return &round{first: first, covered: map[UPID]bool{first.upid: true}}, 0
 }
 
-// listRound reaches back only as far as a due task needs, so that one long task does not make every list long.
+// listRound reaches back only as far as a due or a young task needs, so that one long task does not make every list
+// long.
 func (p *poller) listRound(first *waiter, now time.Time) *round {
 	r := &round{first: first, since: first.started, covered: map[UPID]bool{}}
 	for _, w := range p.waiters {
-		if !w.alone && !w.due.After(now) && w.started.Before(r.since) {
+		if !w.alone && (!w.due.After(now) || now.Sub(w.since) < youngTask) && w.started.Before(r.since) {
 			r.since = w.started
 		}
 	}

@@ -202,6 +202,28 @@ func TestWaitersOnOneNodeShareTwentyPollsASecond(t *testing.T) {
 	}
 }
 
+func TestAYoungTaskGainsFromThePollsOfNewerOnes(t *testing.T) {
+	cfg := tasksTaking(2500*time.Millisecond, 0.1)
+	onFakeClock(t, cfg, func(t *testing.T, c *proxmoxtest.Cluster) {
+		client := simtest.Client(t, c)
+		var upids []proxmox.UPID
+		for i := range 5 {
+			upids = append(upids, beginTask(t, client, 100+i))
+		}
+		c.SetTiming(proxmoxtest.Timing{Task: 700 * time.Millisecond})
+		require.NoError(t, errors.Join(allAtOnce(len(upids)+1, func(i int) error {
+			if i == len(upids) {
+				time.Sleep(2100 * time.Millisecond)
+				_, err := client.Tasks.Wait(t.Context(), beginTask(t, client, 200))
+				return err
+			}
+			_, err := client.Tasks.Wait(t.Context(), upids[i])
+			assert.LessOrEqual(t, time.Since(taskEnd(c, upids[i])), 50*time.Millisecond)
+			return err
+		})...))
+	})
+}
+
 func TestFiftyVMsTakeLittleLongerThanTheirTasks(t *testing.T) {
 	cfg := tasksTaking(200*time.Millisecond, 1.0/3)
 	cfg.Timing.Tasks = map[string]time.Duration{"qmclone": 2 * time.Second, "qmstart": time.Second}
