@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -145,12 +146,14 @@ func (c *VMConfig) encode() (map[string]string, error) {
 		}
 		values[key] = value
 	}
-	for _, p := range bound.all() {
+	for p := range bound.all() {
 		text, err := p.format(c.text[p.key])
 		if err != nil {
 			errs, text = append(errs, invalidSetting(p.key, "%v", err)), unwritable
 		}
-		values[p.key] = cmp.Or(values[p.key], text)
+		if text != "" {
+			values[p.key] = cmp.Or(values[p.key], text)
+		}
 	}
 	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
 	return values, errors.Join(errs...)
@@ -267,26 +270,33 @@ func (b configProperties) find(key string) (property, bool) {
 	return property{}, false
 }
 
-func (b configProperties) all() []property {
-	all := slices.Clone(b.single)
-	for _, family := range b.numbered {
-		for _, number := range family.numbers() {
-			all = append(all, family.device(number))
+func (b configProperties) all() iter.Seq[property] {
+	return func(yield func(property) bool) {
+		for _, p := range b.single {
+			if !yield(p) {
+				return
+			}
+		}
+		for _, family := range b.numbered {
+			for _, number := range family.numbers() {
+				if !yield(family.device(number)) {
+					return
+				}
+			}
 		}
 	}
-	return all
 }
 
-var deviceKeyPattern = regexp.MustCompile(`^([a-z]+)(0|[1-9][0-9]{0,3})$`)
+var deviceKeyPattern = regexp.MustCompile(`^[a-z]+(0|[1-9][0-9]{0,3})$`)
 
 // splitDeviceKey splits "net3" into "net" and 3. Any other kind of key comes back whole, with -1.
 func splitDeviceKey(key string) (string, int) {
-	match := deviceKeyPattern.FindStringSubmatch(key)
-	if match == nil {
+	prefix := strings.TrimRight(key, "0123456789")
+	if prefix == key || !deviceKeyPattern.MatchString(key) {
 		return key, -1
 	}
-	number, _ := strconv.Atoi(match[2])
-	return match[1], number
+	number, _ := strconv.Atoi(key[len(prefix):])
+	return prefix, number
 }
 
 // deviceFamily ties numbered keys, such as net0 to net31, to a map.

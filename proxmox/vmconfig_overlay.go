@@ -55,7 +55,7 @@ func (c *VMConfig) Overlay(want *VMConfig) error {
 // overlayValue copies what is set in src onto dst, sharing no pointer, slice or map. Going by reflection means that a
 // new field cannot be forgotten.
 func overlayValue(dst, src reflect.Value) {
-	if src.IsZero() || overlayExclusive(dst.Addr().Interface(), src.Interface()) {
+	if src.IsZero() || src.Kind() == reflect.Struct && overlayExclusive(dst.Addr().Interface(), src) {
 		return
 	}
 	switch src.Kind() {
@@ -92,19 +92,19 @@ func overlayMap(dst, src reflect.Value) {
 }
 
 // overlayExclusive sees to the fields that rule each other out, and reports whether nothing is left to copy.
-func overlayExclusive(dst, src any) bool {
+func overlayExclusive(dst any, src reflect.Value) bool {
 	switch dst := dst.(type) {
 	case *disks.Set:
 		return true
 	case *IPConfig:
-		*dst = dst.overlay(src.(IPConfig))
+		*dst = dst.overlay(src.Interface().(IPConfig))
 		return true
 	case *PCIDevice:
-		if want := src.(PCIDevice); want.Host+want.Mapping != "" {
+		if want := src.Interface().(PCIDevice); want.Host+want.Mapping != "" {
 			dst.Host, dst.Mapping = "", ""
 		}
 	case *USBDevice:
-		if want := src.(USBDevice); want.Host+want.Mapping != "" {
+		if want := src.Interface().(USBDevice); want.Host+want.Mapping != "" {
 			dst.Host, dst.Mapping = "", ""
 		}
 	}
