@@ -59,6 +59,7 @@ func (c *Client) send(ctx context.Context, p apiPath, req transport.Request, out
 	if err := reply.Decode(out); err != nil {
 		return nil, decodeError(req, reply, err)
 	}
+	reply.Release() // decoding has copied what it keeps
 	return reply.Host, nil
 }
 

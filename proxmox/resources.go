@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -104,6 +105,7 @@ func (r *resourcesReply) UnmarshalJSON(data []byte) error { return r.decode(data
 // decode reads rows, which are of the type kind unless they name another.
 func (r *resourcesReply) decode(data []byte, kind string) error {
 	row, texts := resourceRow{kind: kind}, textPool{}
+	r.Guests = slices.Grow(r.Guests, bytes.Count(data, []byte(`"vmid"`))) // append would copy a long list five times
 	err := eachRow(data, func(key, value []byte) error {
 		if err := row.set(key, value, texts); err != nil {
 			return fmt.Errorf("%s: %w", key, err)
@@ -124,9 +126,6 @@ func (r *resourcesReply) decode(data []byte, kind string) error {
 func (r *resourcesReply) add(row *resourceRow) {
 	switch row.kind {
 	case "qemu", "lxc", "openvz":
-		if len(r.Guests) == cap(r.Guests) {
-			r.Guests = slices.Grow(r.Guests, len(r.Guests)) // append's own steps would copy a long list five times
-		}
 		r.Guests = append(r.Guests, row.guest())
 	case "node":
 		r.Nodes = append(r.Nodes, row.nodeResource())

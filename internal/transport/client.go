@@ -37,6 +37,8 @@ type Client struct {
 	trust *verifier
 	slots *slots
 
+	buffers sync.Pool // of *[]byte, from large replies that were released
+
 	base    *http.Transport   // cloned for each host; nil when foreign is set
 	foreign http.RoundTripper // the caller's, which owns TLS
 

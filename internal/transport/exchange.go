@@ -161,7 +161,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 func (c *Client) readReply(resp *http.Response, dog *watchdog, reply *Reply) (_ *Reply, err error) {
 	defer resp.Body.Close()
 	dog.feed()
-	reply.Body, err = readBody(dog.reader(resp.Body), resp.ContentLength, c.cfg.MaxReplySize)
+	err = reply.readBody(dog.reader(resp.Body), resp.ContentLength, c.cfg.MaxReplySize, &c.buffers)
 	if !reply.OK() {
 		err = nil // the status line has said what matters
 	}

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // The statuses with which Proxmox reports on a request that it forwarded.
@@ -28,7 +29,8 @@ type Reply struct {
 	// Redact removes from text the secrets that the request carried, in case the server repeated them.
 	Redact func(text string) string
 
-	login bool // it answers the login that the request needed, not the request
+	login   bool       // it answers the login that the request needed, not the request
+	buffers *sync.Pool // takes Body back; nil for a small one
 }
 
 // StatusError carries a reply where only an error fits.
@@ -85,14 +87,33 @@ func newReply(h *Host, resp *http.Response, req Request, g grant) *Reply {
 	}
 }
 
-// readBody reads at most limit bytes, and refuses a longer body.
-func readBody(body io.Reader, length, limit int64) ([]byte, error) {
+// Release lets a later reply use the memory of Body, which is then gone. Calling it is optional.
+func (r *Reply) Release() {
+	if r.buffers != nil {
+		r.buffers.Put(new(r.Body))
+	}
+	r.Body, r.buffers = nil, nil
+}
+
+// smallBody is the length up to which a body gets memory of its own. The replies beyond it are lists that grow with
+// the cluster, and a fleet reads them again for every VM.
+const smallBody = 8 << 10
+
+// readBody reads at most limit bytes, and refuses a longer body. The length is negative when it is unknown.
+func (r *Reply) readBody(body io.Reader, length, limit int64, buffers *sync.Pool) error {
 	if length <= limit {
-		var buf bytes.Buffer
+		if length < 0 || length > smallBody {
+			r.buffers = buffers
+			if used, ok := buffers.Get().(*[]byte); ok {
+				r.Body = (*used)[:0]
+			}
+		}
+		buf := bytes.NewBuffer(r.Body)
 		buf.Grow(int(max(length, 0)) + bytes.MinRead)
 		if n, err := buf.ReadFrom(io.LimitReader(body, limit+1)); n <= limit {
-			return buf.Bytes(), err
+			r.Body = buf.Bytes()
+			return err
 		}
 	}
-	return nil, fmt.Errorf("%w: the limit is %d bytes, and WithMaxReplySize raises it", errReplyTooLarge, limit)
+	return fmt.Errorf("%w: the limit is %d bytes, and WithMaxReplySize raises it", errReplyTooLarge, limit)
 }
