@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -67,10 +68,13 @@ func (r *run) explainLock(ctx context.Context, l *listing, vm lockedVM) error {
 	if l.offline(vm.ref.Node) {
 		return blocked.errorf("%s is locked (%s), and its node is offline: %w", vm.ref, vm.lock, proxmox.ErrNodeUnreachable)
 	}
-	nodes, match := []string{vm.ref.Node}, changesVM
+	nodes := []string{vm.ref.Node}
+	match := func(task proxmox.UPID) bool { return changesVM(task) && task.ID() == strconv.Itoa(vm.ref.ID) }
 	switch vm.lock {
-	case "clone", "create":
-		match = makesVM
+	case "clone": // filed under the template
+		match = func(task proxmox.UPID) bool { return task.Type() == "qmclone" }
+	case "backup": // a job of several VMs is filed under none
+		match = func(task proxmox.UPID) bool { return task.Type() == "vzdump" }
 	case "migrate":
 		nodes = l.onlineNodes() // the config arrives while the task still runs on the node that it left
 	}

@@ -26,6 +26,8 @@ type scene struct {
 
 func (s *scene) running() bool { return s.status.State != proxmox.VMStopped }
 
+func (s *scene) hibernated() bool { return s.config.Lock == "suspended" }
+
 // choose observes the cluster and returns the next step, or nil when the goal is reached.
 func (r *run) choose(ctx context.Context) (*step, error) {
 	if r.scene != nil {
@@ -110,7 +112,9 @@ func (r *run) afterDiscard(ctx context.Context, s *survey) (*step, error) {
 		if err == nil || classify(err) != blocked {
 			return next, err
 		}
-		r.memory.Boot = m.mark.boot
+		if r.memory.Boot = m.mark.boot; !r.blocking { // so a caller who drops the progress cannot recreate without end
+			return nil, waitFor(PhaseDestroying, "the next call, whose Progress must count the boots of %s", m.ref)
+		}
 	}
 	return r.removal(ctx, s.listing, m)
 }
@@ -125,6 +129,9 @@ func (r *run) towardsNothing(ctx context.Context, s *survey) (*step, error) {
 	}
 	strays, err := r.p.straySeeds(ctx, s.listing, r.id.name)
 	if err != nil || len(strays) == 0 {
+		if err == nil && len(s.onlineNodes()) < len(s.Nodes) {
+			r.warn(ctx, "nodes that are offline were not searched for seeds: Sweep when they are back")
+		}
 		return nil, err
 	}
 	return deleteSeedsStep(PhaseDestroying, strays), nil
@@ -135,20 +142,12 @@ func (r *run) towardsRollback(ctx context.Context, s *survey) (*step, error) {
 		return r.removal(ctx, s.listing, s.doomed[0])
 	}
 	for _, m := range s.live {
-		// One that is ready, or runs unwatched, may have been handed to a rival's caller.
-		if m.ref.ID != r.memory.Made || m.mark.ready || m.config.Template {
-			continue
-		}
-		status, err := r.p.client.VMs.Status(ctx, m.ref)
-		if err != nil {
-			return nil, err
-		}
-		if m.mark.trial || status.State == proxmox.VMStopped {
+		if m.mark.attempt != "" && m.mark.attempt == r.memory.Attempt {
 			return discardStep(m, 0, "it is rolled back"), nil
 		}
 	}
 	cause := cmp.Or[error](r.cause, r.failure(errors.New(r.memory.Rollback), true))
-	r.memory.Rollback, r.memory.Made = "", 0
+	r.memory.Rollback, r.memory.Attempt, r.memory.Made = "", "", 0
 	return nil, judged{cause, hopeless}
 }
 
@@ -207,6 +206,8 @@ func (g *goal) withinLeave(s *scene, steps []step) ([]step, error) {
 	switch {
 	case impact == NeedsReplacement, impact == NeedsRestart && !g.mayStop():
 		return nil, &ChangeError{slices.DeleteFunc(plan, func(c Change) bool { return c.Impact != impact })}
+	case s.hibernated() && len(steps) > 0: // its config is locked until it wakes
+		return []step{powerStep(s, start)}, nil
 	case impact == NeedsRestart:
 		return []step{powerStep(s, shutDown)}, nil
 	}

@@ -3,6 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 
 	"github.com/pvekit/pvekit/disks"
@@ -18,6 +19,9 @@ func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.checkVisible(ctx, vmid); err != nil {
+		return nil, err
+	}
 	if r.placed == nil {
 		decisions, errs := r.p.reserve(ctx, s.listing, []*goal{r.goal})
 		if errs[0] != nil {
@@ -31,7 +35,12 @@ func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
 			return nil, err
 		}
 	}
-	description := r.newMark(vmid, boot, d.Decision).describe(r.Description)
+	m := r.newMark(vmid, boot, d.Decision)
+	if r.Rollback {
+		r.memory.Attempt = cmp.Or(r.memory.Attempt, rand.Text()[:12])
+		m.attempt = r.memory.Attempt
+	}
+	description := m.describe(r.Description)
 
 	next := &step{phase: PhaseCreating, summary: creation(d.Decision, vmid)}
 	arrival := proxmox.VMRef{Node: d.Node, ID: vmid}
@@ -56,6 +65,21 @@ func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
 		return r.started(task, err)
 	}
 	return next, nil
+}
+
+// checkVisible refuses to make a VM that the caller could not see afterwards: it would be taken for another's, and be
+// made again and again.
+func (r *run) checkVisible(ctx context.Context, vmid int) error {
+	path := fmt.Sprint("/vms/", vmid)
+	for range 2 { // the second time with privileges read anew
+		held, err := r.p.view.held(ctx)
+		if err != nil || held.Has(path, "VM.Audit") || r.Pool != "" && held.Has("/pool/"+r.Pool, "VM.Audit") {
+			return err
+		}
+		r.p.view.forgetPermissions(ctx)
+	}
+	return fmt.Errorf("%w: the caller could not see the new VM: grant VM.Audit on /vms, or set Pool to one on which it has that",
+		proxmox.ErrPermission)
 }
 
 func (g *goal) vmidIn(s *survey) (int, error) {
@@ -117,5 +141,13 @@ func (r *run) cloneOrCreate(ctx context.Context, d decision, ref proxmox.VMRef, 
 		return "", err
 	}
 	config.Name, config.Description = r.Name, description
+	config.SMBIOS.UUID = cmp.Or(config.SMBIOS.UUID, newUUID()) // Proxmox makes none if any of SMBIOS is set
 	return r.p.client.VMs.Create(ctx, ref, config, proxmox.CreateOptions{Pool: r.Pool})
+}
+
+func newUUID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
 }

@@ -365,3 +365,28 @@ func TestASeedThatWasDeletedIsPutBackBeforeAStart(t *testing.T) {
 		assert.Equal(w, seed.Data, w.seeds()[0].Data)
 	})
 }
+
+func TestALoserNeverRollsBackTheWinnersVM(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: clonePath, Nth: 1, Hook: func(proxmoxtest.Request) {
+			_, err := w.provisioner().Ensure(w.ctx, web(poweredOff))
+			assert.NoError(w, err)
+		}})
+		_, err := w.provisioner().Ensure(w.ctx, web(rollingBack, poweredOff, otherSeed))
+		assert.ErrorIs(w, err, provision.ErrNeedsReplacement)
+		w.only()
+	})
+}
+
+func TestAnotherVMsTaskDoesNotExplainALock(t *testing.T) {
+	inWorld(t, demo(withVMs(stranger(100, "a"))), func(w *world) {
+		vm := w.ensure(web(on("pve1")))
+		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "lock", "backup"))
+		w.SetTiming(proxmoxtest.Timing{Task: 2 * time.Hour})
+		_, err := w.client().VMs.Start(w.ctx, proxmox.VMRef{Node: "pve1", ID: 100})
+		require.NoError(w, err)
+		began := time.Now()
+		assert.ErrorIs(w, w.provisioner().Destroy(w.ctx, web()), provision.ErrLeftoverLock)
+		assert.Less(w, time.Since(began), time.Minute)
+	})
+}

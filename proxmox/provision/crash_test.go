@@ -97,7 +97,7 @@ func layouts(imagePath string) []layout {
 		{name: "native settings, in a pool, under HA", storage: "ceph",
 			cluster: func(cfg *proxmoxtest.Config) { cfg.Pools = []string{"ci"} },
 			spec: func(s *provision.Spec) {
-				s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "ops", Password: "s3cret"}}
+				s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "ops"}}
 				s.Pool, s.HA = "ci", &proxmox.HAResource{MaxRestart: new(2)}
 			}},
 		{name: "a first boot that fails, and a seed that is removed", storage: "ceph",

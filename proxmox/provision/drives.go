@@ -23,7 +23,8 @@ func (g *goal) prepareDisks(s *scene) ([]step, error) {
 		}
 		next := step{phase: PhaseDisks, changes: []Change{change}, do: func(ctx context.Context, r *run) error {
 			if d.Kind == disks.StepImport && d.Import == s.image {
-				if present, err := r.fetchImage(ctx, s); !present {
+				var err error
+				if d.Import, err = r.fetchImage(ctx, s); d.Import == "" || err != nil {
 					return err
 				}
 			}

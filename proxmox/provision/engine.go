@@ -95,6 +95,7 @@ func (r *run) turn(ctx context.Context) (status Status, err error) {
 	done, err := r.advance(ctx)
 	if r.scene != nil {
 		status.VM = r.scene.describe(r.report)
+		status.VM.Ready = status.VM.Ready && done
 	} else if r.ref.ID != 0 {
 		status.VM = VM{Name: r.Name, Ref: r.ref}
 	}
@@ -104,7 +105,7 @@ func (r *run) turn(ctx context.Context) (status Status, err error) {
 		r.memory = Progress("").open(r.id, r.purpose)
 		r.p.placer.keepAWhile(r.id.name)
 		status.Phase, status.Message = PhaseDone, r.outcome()
-		r.p.emit(ctx, Event{Name: r.Name, VM: r.ref, Phase: PhaseDone, Message: status.Message})
+		r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: PhaseDone, Message: status.Message})
 		return status, nil
 	case err == nil:
 		r.memory.Waits = 0
@@ -167,7 +168,7 @@ func (r *run) advance(ctx context.Context) (done bool, err error) {
 	if len(r.memory.Tasks) == 0 {
 		r.succeeded()
 	} else if !r.blocking {
-		return false, waiting{phase: next.phase, what: "the task to " + next.String()}
+		return false, waitForTask(next.phase, r.memory.Tasks[0])
 	}
 	return false, r.finishTasks(ctx)
 }
@@ -188,9 +189,13 @@ func (r *run) succeeded() {
 // finishTasks awaits the tasks of the last step, or polls them once.
 func (r *run) finishTasks(ctx context.Context) error {
 	for len(r.memory.Await) > 0 {
-		_, err := r.follow(ctx, r.memory.Await[0])
+		result, err := r.follow(ctx, r.memory.Await[0])
 		if errors.As(err, new(waiting)) || ctx.Err() != nil {
 			return err
+		}
+		if !result.Done { // the poll failed, so nothing that the wait was to settle is settled
+			r.memory.Await, r.memory.Foreign = nil, nil
+			return outage.errorf("%w", err)
 		}
 		r.memory.Await = r.memory.Await[1:] // how it ended is for its starter to judge
 		r.since = r.p.view.now()
@@ -225,7 +230,7 @@ func (r *run) follow(ctx context.Context, task proxmox.UPID) (proxmox.TaskResult
 	}
 	result, err := r.p.client.Tasks.Status(ctx, task)
 	if err == nil && !result.Done {
-		err = waitFor(r.phase(), "the %s task on %s", task.Type(), task.Node())
+		err = waitForTask(r.phase(), task)
 	}
 	return result, err
 }
@@ -246,7 +251,7 @@ func (r *run) setBack(ctx context.Context, err error) error {
 	case kind == overtaken && !spent:
 		r.message = "looking again after: " + err.Error()
 		return nil
-	case permanent && r.Rollback && r.memory.Made != 0 && r.memory.Rollback == "" && r.purpose != toNothing:
+	case permanent && r.Rollback && r.memory.Made != 0 && r.memory.Attempt != "" && r.memory.Rollback == "":
 		r.cause, r.memory.Rollback = r.failure(err, true), err.Error()
 		r.memory.Setbacks, r.memory.Failures = 0, 0
 		r.warn(ctx, "rolling back after: %v", err)
@@ -261,7 +266,7 @@ func (r *run) setBack(ctx context.Context, err error) error {
 }
 
 func (r *run) failure(err error, permanent bool) *Error {
-	return &Error{Name: r.Name, VM: r.ref, Phase: r.phase(), Err: err, permanent: permanent}
+	return &Error{Name: r.Name, Ref: r.ref, Phase: r.phase(), Err: err, permanent: permanent}
 }
 
 func (r *run) phase() Phase { return cmp.Or(r.memory.Phase, PhaseLocating) }
@@ -283,11 +288,11 @@ func (r *run) outcome() string {
 // say records what the run is at, and reports it if that is news.
 func (r *run) say(ctx context.Context, phase Phase, message string) {
 	if phase != r.memory.Phase || message != r.message {
-		r.p.emit(ctx, Event{Name: r.Name, VM: r.ref, Phase: phase, Message: message})
+		r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: phase, Message: message})
 	}
 	r.memory.Phase, r.message = phase, message
 }
 
 func (r *run) warn(ctx context.Context, format string, args ...any) {
-	r.p.emit(ctx, Event{Name: r.Name, VM: r.ref, Phase: r.phase(), Message: fmt.Sprintf(format, args...), Warning: true})
+	r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: r.phase(), Message: fmt.Sprintf(format, args...), Warning: true})
 }

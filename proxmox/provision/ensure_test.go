@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -373,4 +375,72 @@ func TestUserDataShowsInNoEventErrorOrPrint(t *testing.T) {
 		fmt.Fprintf(&out, "%v %+[1]v %#[1]v %s %+v %+v %+v %v", spec, *spec.CloudInit, vm, w.events, plan, err)
 		assert.NotRegexp(w, "s3cret|115 51 99|0x73, 0x33|I2Nsb3Vk", out.String())
 	})
+}
+
+func TestAFleetUploadsALocalImageOnce(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "a.qcow2")
+	require.NoError(t, os.WriteFile(file, proxmoxtest.QCOW2(2<<30), 0o600))
+	inWorld(t, demo(), func(w *world) {
+		var specs []provision.Spec
+		for i := range 4 {
+			specs = append(specs, web(named(fmt.Sprint("w", i)), func(s *provision.Spec) {
+				s.Source, s.CloudInit, s.Disks[0].Storage = provision.Image{Path: file}, nil, "ceph"
+			}))
+		}
+		for _, r := range w.provisioner().EnsureAll(w.ctx, specs) {
+			assert.NoError(w, r.Err)
+		}
+		assert.Equal(w, 1, w.count(http.MethodPost, uploadPath))
+	})
+}
+
+func TestAStepThatIsUndoneEachTimeIsGivenUpUntilTheCauseIsGone(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vm := w.ensure(web())
+		spec := web(func(s *provision.Spec) { s.Extra = map[string]string{"onboot": "1"} })
+		stop := w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, After: true, Hook: func(proxmoxtest.Request) {
+			_ = w.SetVMConfig(vm.Ref.ID, "onboot", "")
+		}})
+		status, err := w.reconcile((*provision.Provisioner).Reconcile, spec, true)
+		require.ErrorContains(w, err, "something undoes it")
+		stop()
+		_, err = w.provisioner().Reconcile(w.ctx, spec, status.Progress)
+		assert.NoError(w, err)
+	})
+}
+
+func TestOddTemplatesAndExtrasConvergeOrAreRefused(t *testing.T) {
+	type c struct {
+		cfg  []func(*proxmoxtest.Config)
+		spec func(*provision.Spec)
+	}
+	extra := func(k, v string) c { return c{spec: func(s *provision.Spec) { s.Extra = map[string]string{k: v} }} }
+	has := func(kv ...string) (out c) {
+		for i := 0; i < len(kv); i += 2 {
+			out.cfg = append(out.cfg, templateHas(kv[i], kv[i+1]))
+		}
+		out.spec = func(*provision.Spec) {}
+		return out
+	}
+	for name, c := range map[string]c{
+		"legacy": has("boot", "cdn", "bootdisk", "scsi0"), "legacy c": has("boot", "c", "bootdisk", "scsi0", "ide2", ""),
+		"noboot": has("boot", ""), "nouuid": has("smbios1", ""), "nodrive": has("ide2", ""),
+		"protected q35": has("protection", "1", "machine", "q35"),
+		"net0":          extra("net0", "virtio,bridge=vmbr0"), "vmgenid": extra("vmgenid", "1"), "ciuser": extra("ciuser", "x"),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, demo(c.cfg...), func(w *world) {
+				w.ensure(web(c.spec))
+				assert.Empty(w, writes(w.requests(func() { w.ensure(web(c.spec)) })))
+			})
+		})
+	}
+	for _, key := range []string{"delete", "revert", "lock", "force", "digest", "unused0", "vmstate", "archive"} {
+		t.Run(key, func(t *testing.T) {
+			inWorld(t, demo(), func(w *world) {
+				_, err := w.provisioner().Ensure(w.ctx, web(extra(key, "scsi0").spec))
+				assert.ErrorAs(w, err, new(*provision.SpecError))
+			})
+		})
+	}
 }

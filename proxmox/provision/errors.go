@@ -32,7 +32,7 @@ var (
 // Error is a failure to bring one VM to its spec.
 type Error struct {
 	Name  string
-	VM    proxmox.VMRef // zero if no VM was found or made
+	Ref   proxmox.VMRef // zero if no VM was found or made
 	Phase Phase
 	Err   error
 
@@ -42,8 +42,8 @@ type Error struct {
 // Error names the VM and the phase.
 func (e *Error) Error() string {
 	who := e.Name
-	if e.VM.ID != 0 {
-		who += " (" + e.VM.String() + ")"
+	if e.Ref.ID != 0 {
+		who += " (" + e.Ref.String() + ")"
 	}
 	return fmt.Sprintf("%s: %s: %v", who, e.Phase, e.Err)
 }

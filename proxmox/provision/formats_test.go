@@ -16,13 +16,13 @@ import (
 // The literals here are in users' clusters. A release that fails one of these tests loses their VMs.
 
 const storedMark = "pvekit/1 owner=ns%2Fprod+1 name=web-1 vmid=334054 state=kept group=control+plane source=0a1b2c3d4e5f pool=ci " +
-	"boot=2 built=1 trial=1 ready=1 seed=5f4e3d2c1b0a seed-storage=cephfs seed-state=ejected unlisted=ide2 node=pve2 " +
+	"boot=2 built=1 trial=1 awaited=1 ready=1 attempt=K7Q2 seed=5f4e3d2c1b0a seed-storage=cephfs seed-state=ejected unlisted=ide2 node=pve2 " +
 	"storage=local-lvm disk.boot=ceph disk.scsi1=tank"
 
 func TestAStoredMarkOpensWhole(t *testing.T) {
 	want := mark{
 		identity: identity{"ns/prod 1", "web-1"}, vmid: 334054, claim: claimKept, group: "control plane", source: "0a1b2c3d4e5f",
-		pool: "ci", boot: 2, built: true, trial: true, ready: true, seed: "5f4e3d2c1b0a", seedStorage: "cephfs",
+		pool: "ci", boot: 2, built: true, trial: true, awaited: true, attempt: "K7Q2", ready: true, seed: "5f4e3d2c1b0a", seedStorage: "cephfs",
 		seedState: seedEjected, unlisted: "ide2", node: "pve2", storage: "local-lvm",
 		diskHome: map[disks.Slot]string{disks.Boot: "ceph", "scsi1": "tank"},
 	}
@@ -69,9 +69,9 @@ func TestAnyLabelStaysTextInTheMarkAndTheTags(t *testing.T) {
 }
 
 func TestStoredFileNamesOpenWhole(t *testing.T) {
-	const stem = "pvekit1-a59ebd10ce56-web-100-334054-6f9619ff-8b86-4011-b42d-00cf4fc964ff"
+	const stem = "pvekit1-a59ebd10ce56-web-100-334054-6f9619ff-8b86-4011-b42d-00cf4fc964ff-42754d397d21"
 	want := seedName{fingerprint("prod"), "web-100", 334054, "6f9619ff-8b86-4011-b42d-00cf4fc964ff"}
-	assert.Equal(t, stem, want.String())
+	assert.Equal(t, stem, want.stem("42754d397d21"))
 	for _, volume := range []disks.VolumeID{"local:iso/" + stem + ".iso", "cephfs:snippets/" + stem + "-user.yaml"} {
 		got, ok := parseSeedName(volume)
 		assert.True(t, ok)
@@ -85,7 +85,7 @@ func TestStoredFileNamesOpenWhole(t *testing.T) {
 
 func TestStoredProgressOpensWhole(t *testing.T) {
 	const stored = Progress(`{"v":1,"for":"cb12962dc586","phase":"creating","tasks":["UPID:pve1:00000001:00000002:00000003:qmclone:9000:ci@pve!t:"],` +
-		`"await":["UPID:pve2:00000004:00000005:00000006:resize:100:ci@pve:"],"made":100,"foreign":[101],"boot":2,"rollback":"it failed",` +
+		`"await":["UPID:pve2:00000004:00000005:00000006:resize:100:ci@pve:"],"made":100,"attempt":"K7Q2","foreign":[101],"boot":2,"rollback":"it failed",` +
 		`"setbacks":1,"failures":1,"waits":3,"lockedSince":1700000000,"lastStep":"0a1b2c3d4e5f","repeats":1}`)
 	id := identity{"prod", "web-1"}
 	assert.Equal(t, stored, stored.open(id, toVM).save())
@@ -119,7 +119,7 @@ func TestFingerprintsAndWindowsStayAsStored(t *testing.T) {
 		got = append(got, seed.fingerprint)
 	}
 	assert.Equal(t, []string{
-		"c403387291ac", "d58ad3a93409", "c03ad6b8bed3", "5bcf177b9c08", "031084fc02eb", "42754d397d21", "3609434d2365",
+		"c403387291ac", "d58ad3a93409", "c03ad6b8bed3", "5bcf177b9c08", "031084fc02eb", "42754d397d21", "922d56ec67d7",
 	}, got)
 }
 

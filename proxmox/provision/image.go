@@ -1,13 +1,13 @@
 package provision
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path"
 	"slices"
-	"strconv"
+	"strings"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
@@ -27,59 +27,85 @@ func (i Image) volume(l *listing, node string) (volume disks.VolumeID, err error
 		if err != nil {
 			return "", hopeless.errorf("cannot read the image: %w", err)
 		}
-		content = fmt.Sprint(i.Path, " ", info.Size(), " ", strconv.FormatInt(info.ModTime().UnixNano(), 10))
+		content = fmt.Sprintln(i.Path, info.Size(), info.ModTime().UnixNano())
 	}
 	sum := digest(content)
 	return disks.VolumeID(fmt.Sprintf("%s:import/%simage-%x.%s", storage, filePrefix, sum[:12], i.Format)), nil
 }
 
-// fetchImage reports whether the VM's node has the image, and otherwise starts getting it there.
-func (r *run) fetchImage(ctx context.Context, s *scene) (present bool, err error) {
+// fetchImage returns the image's volume if the VM's node has it, and otherwise starts getting it there.
+func (r *run) fetchImage(ctx context.Context, s *scene) (disks.VolumeID, error) {
 	image, node, storage, name := r.Source.(Image), s.ref.Node, s.image.Storage(), path.Base(s.image.Name())
-	volumes, err := r.p.client.Storage.Volumes(ctx, node, storage, proxmox.VolumeOptions{Content: proxmox.ContentImport})
-	if err != nil {
-		return false, err
-	}
-	i := slices.IndexFunc(volumes, func(v proxmox.Volume) bool { return v.ID == s.image })
 	if image.Path != "" {
-		listedSize := disks.Size(-1)
-		if i >= 0 {
-			listedSize = volumes[i].Size
-		}
-		err := r.uploadImage(ctx, image, proxmox.Upload{Node: node, Storage: storage, Name: name}, listedSize)
-		return err == nil, err
+		return r.uploadImage(ctx, s, image)
 	}
-	if i >= 0 { // a download gets its name only once its checksum has passed
-		return true, nil
+	// A download gets its name only once its checksum has passed.
+	if found, err := r.findImage(ctx, s, func(v proxmox.Volume) bool { return v.ID == s.image }); found != "" || err != nil {
+		return found, err
 	}
-
-	running, err := r.p.activeTasks(ctx, []string{node}, 0, func(t proxmox.UPID) bool { return t.Type() == "download" && t.ID() == name })
-	if err != nil || len(running) > 0 {
-		r.memory.Await = running
-		return false, cmp.Or(err, waitFor(PhaseDisks, "the download of %s", image))
+	err := r.awaitTasks(ctx, []string{node}, "the download of "+image.String(), func(t proxmox.UPID) bool {
+		return t.Type() == "download" && t.ID() == name
+	})
+	if err != nil {
+		return "", err
 	}
 	r.say(ctx, PhaseDisks, fmt.Sprintf("download %s to %s", image, storage))
-	return false, r.started(r.p.client.Storage.Download(ctx, proxmox.Download{
+	return "", r.started(r.p.client.Storage.Download(ctx, proxmox.Download{
 		Node: node, Storage: storage, Content: proxmox.ContentImport, Name: name, URL: image.URL, Checksum: image.Checksum,
 	}))
 }
 
-func (r *run) uploadImage(ctx context.Context, image Image, to proxmox.Upload, listedSize disks.Size) error {
+func (r *run) findImage(ctx context.Context, s *scene, match func(proxmox.Volume) bool) (disks.VolumeID, error) {
+	volumes, err := r.p.client.Storage.Volumes(ctx, s.ref.Node, s.image.Storage(), proxmox.VolumeOptions{Content: proxmox.ContentImport})
+	if i := slices.IndexFunc(volumes, match); i >= 0 {
+		return volumes[i].ID, nil
+	}
+	return "", err
+}
+
+func (r *run) awaitTasks(ctx context.Context, nodes []string, what string, match func(proxmox.UPID) bool) (err error) {
+	if r.memory.Await, err = r.p.activeTasks(ctx, nodes, 0, match); err != nil || len(r.memory.Await) == 0 {
+		return err
+	}
+	return waitFor(PhaseDisks, "%s", what)
+}
+
+// uploadImage gives each upload a name of its own. Proxmox copies an upload over its namesake in place, which would
+// spoil an import that is reading that file.
+func (r *run) uploadImage(ctx context.Context, s *scene, image Image) (disks.VolumeID, error) {
 	file, err := os.Open(image.Path)
 	if err != nil {
-		return hopeless.errorf("cannot read the image: %w", err)
+		return "", hopeless.errorf("cannot read the image: %w", err)
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		return err
+		return "", err
 	}
+	if err := r.p.uploadTurn.enter(ctx); err != nil {
+		return "", err
+	}
+	defer r.p.uploadTurn.leave()
+
+	// Looking at the tasks first means that an upload is either seen running, or listed.
+	busy := r.awaitTasks(ctx, s.cluster.onlineNodes(), "an upload that may be of "+image.String(), func(t proxmox.UPID) bool {
+		return t.Type() == "imgcopy"
+	})
+	extension := path.Ext(s.image.Name())
+	stem := strings.TrimSuffix(string(s.image), extension)
 	// The node checks an upload before it copies it into place, so only a copy that was cut short can be wrong.
-	if disks.Size(info.Size()) == listedSize {
-		return nil
+	found, err := r.findImage(ctx, s, func(v proxmox.Volume) bool {
+		return strings.HasPrefix(string(v.ID), stem) && path.Ext(v.ID.Name()) == extension && v.Size == disks.Size(info.Size())
+	})
+	if found != "" || err != nil {
+		r.memory.Await = nil
+		return found, err
+	} else if busy != nil {
+		return "", busy
 	}
-	r.say(ctx, PhaseDisks, fmt.Sprintf("upload %s to %s", image, to.Storage))
-	to.Content, to.Body, to.Size, to.Checksum = proxmox.ContentImport, file, info.Size(), image.Checksum
-	_, err = r.p.client.Storage.Upload(ctx, to)
-	return err
+	r.say(ctx, PhaseDisks, fmt.Sprintf("upload %s to %s", image, s.image.Storage()))
+	return r.p.client.Storage.Upload(ctx, proxmox.Upload{
+		Node: s.ref.Node, Storage: s.image.Storage(), Content: proxmox.ContentImport, Body: file, Size: info.Size(),
+		Name: path.Base(stem) + "-" + fingerprint(rand.Text()) + extension, Checksum: image.Checksum,
+	})
 }

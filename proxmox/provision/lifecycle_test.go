@@ -214,3 +214,94 @@ func TestAVMThatMustExistIsNotMadeAgain(t *testing.T) {
 		assert.Empty(w, w.made())
 	})
 }
+
+func TestStaleProgressNeverRollsBackAVMThatWasHandedOver(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		p := w.provisioner()
+		var stale provision.Progress
+		for {
+			status, err := p.Reconcile(w.ctx, web(rollingBack), stale)
+			require.NoError(w, err)
+			if status.Phase == provision.PhaseDone {
+				break // the empty progress is not stored
+			}
+			stale = status.Progress
+			time.Sleep(status.RetryAfter)
+		}
+		vm := w.ensure(web(rollingBack, poweredOff))
+		for range 50 {
+			status, err := p.Reconcile(w.ctx, web(rollingBack, otherSeed), stale)
+			if provision.IsPermanent(err) {
+				break
+			}
+			stale = status.Progress
+			time.Sleep(status.RetryAfter)
+		}
+		_, exists := w.VM(vm.Ref.ID)
+		assert.True(w, exists, "a VM that was handed over was destroyed")
+	})
+}
+
+func TestAStrangerOnADeadNodeDoesNotHoldUpAHealthyVM(t *testing.T) {
+	other := stranger(100, "a")
+	other.Node = "pve4"
+	inWorld(t, demo(withVMs(other)), func(w *world) {
+		spec := web(within(100, 105), on("pve1"))
+		w.ensure(spec)
+		require.NoError(w, w.SetNodeDown("pve4", true))
+		time.Sleep(10 * time.Minute)
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		assert.NoError(w, err)
+		_, err = w.provisioner().Get(w.ctx, spec)
+		assert.NoError(w, err)
+	})
+}
+
+func TestACloneThatStillWearsItsTemplatesTagsOnADeadNodeIsNotGone(t *testing.T) {
+	inWorld(t, demo(templateHas("tags", "pvekit1-name-debian-13;pvekit1-owner-prod")), func(w *world) {
+		w.killAfter(http.MethodPost, clonePath, web(on("pve3")))
+		require.NoError(w, w.Idle(w.ctx))
+		require.NoError(w, w.SetNodeDown("pve3", true))
+		time.Sleep(10 * time.Minute)
+		err := w.provisioner().Destroy(w.ctx, web())
+		assert.ErrorIs(w, err, proxmox.ErrNodeUnreachable)
+	})
+}
+
+func TestAHibernatedVMIsWokenToBeChanged(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vm := w.ensure(web())
+		w.await(w.client().VMs.Suspend(w.ctx, vm.Ref, proxmox.SuspendOptions{ToDisk: true}))
+		spec := web(func(s *provision.Spec) { s.Cores, s.AllowRestart = 4, true })
+		plan, _ := w.provisioner().Plan(w.ctx, spec)
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		require.NoError(w, err)
+		assert.Equal(w, provision.NeedsRestart, plan.Impact())
+		assert.Equal(w, "4", w.only().Config["cores"])
+	})
+}
+
+func TestDestroySaysWhenItCouldNotSearchANodeForSeeds(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(on("pve2"), poweredOff, func(s *provision.Spec) { s.CloudInit.Storage = "local" })
+		w.ensure(spec)
+		ctx, p, kill := w.mortal()
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodDelete, Path: "/nodes/*/qemu/*", Nth: 1, After: true, Hook: func(proxmoxtest.Request) { kill() }})
+		_ = p.Destroy(ctx, spec)
+		require.NoError(w, w.Idle(w.ctx))
+		require.NoError(w, w.SetNodeDown("pve2", true))
+		time.Sleep(time.Minute)
+		require.NoError(w, w.provisioner().Destroy(w.ctx, spec))
+		assert.Contains(w, w.warnings(), "Sweep when they are back")
+	})
+}
+
+func TestAStoppedVMCanBeMadeUnderHA(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vm := w.ensure(web(poweredOff, func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }))
+		resource, err := w.client().HA.Resource(w.ctx, vm.Ref.ID)
+		require.NoError(w, err)
+		assert.Equal(w, proxmox.HAStopped, resource.State)
+		assert.Zero(w, w.only().Boots)
+	})
+}

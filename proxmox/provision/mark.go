@@ -51,10 +51,12 @@ type mark struct {
 	storage  string
 	diskHome map[disks.Slot]string
 
-	boot  int  // the boot attempt; on a discarded VM, that of its successor, or 0 for none
-	built bool // every step before the first start is done, so it may have booted
-	trial bool // its first boot is being watched, and may be given up
-	ready bool // has been ready
+	boot    int    // the boot attempt; on a discarded VM, that of its successor, or 0 for none
+	built   bool   // every step before the first start is done, so it may have booted
+	trial   bool   // its first boot is being watched, and may be given up
+	awaited bool   // it has conditions, and has not met them yet
+	ready   bool   // has been ready
+	attempt string // the attempt that may roll it back, until the VM is handed to a caller
 
 	seedStorage string // chosen before the upload, so that a rerun overwrites and leaves no second copy
 	seed        string // fingerprint of the seed that it got
@@ -112,7 +114,9 @@ func (m *mark) fields() []markField {
 		{key: "boot", number: &m.boot},
 		{key: "built", flag: &m.built},
 		{key: "trial", flag: &m.trial},
+		{key: "awaited", flag: &m.awaited},
 		{key: "ready", flag: &m.ready},
+		{key: "attempt", text: &m.attempt},
 		{key: "seed", text: &m.seed},
 		{key: "seed-storage", text: &m.seedStorage},
 		{key: "seed-state", text: (*string)(&m.seedState)},

@@ -108,7 +108,10 @@ func (g *goal) joinHA(s *scene) ([]step, error) {
 	return []step{{
 		phase:   PhaseConfiguring,
 		changes: []Change{{Field: "HA", Description: "set its HA resource", Impact: InPlace}},
-		do:      func(ctx context.Context, r *run) error { return r.p.client.HA.EnsureResource(ctx, want) },
+		do: func(ctx context.Context, r *run) error {
+			s.powerKnown = false // the status says whether HA manages it
+			return r.p.client.HA.EnsureResource(ctx, want)
+		},
 	}}, nil
 }
 

@@ -159,3 +159,27 @@ func TestPreflightsCommandsGrantWhatIsNeeded(t *testing.T) {
 		w.requireTidy()
 	})
 }
+
+func TestATokenThatCouldNotSeeItsCloneMakesNone(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		grants := w.leastGrants()
+		grants[0] = proxmoxtest.Grant{Path: "/vms", Privileges: []string{"VM.Allocate"}}
+		grants = append(grants, proxmoxtest.Grant{Path: "/vms/9000", Privileges: []string{"VM.Clone", "VM.Audit"}})
+		_, err := w.provisioner(w.token(grants)).Ensure(w.ctx, web())
+		assert.ErrorIs(w, err, proxmox.ErrPermission)
+		assert.Empty(w, w.made())
+	})
+}
+
+func TestAFailedPollOfAnInvisibleCloneMakesNoSecond(t *testing.T) {
+	inWorld(t, demo(templateInPool, func(c *proxmoxtest.Config) { c.Timing.Tasks = map[string]time.Duration{"qmclone": time.Minute} }), func(w *world) {
+		token := w.token(w.leastGrants())
+		w.killAfter(http.MethodPost, clonePath, web(inPool), token)
+		status, err := w.provisioner(token).Reconcile(w.ctx, web(inPool), "")
+		require.NoError(w, err)
+		stop := w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks/*/status", Status: 596, Message: "Connection timed out"})
+		_, _ = w.provisioner(token).Reconcile(w.ctx, web(inPool), status.Progress)
+		stop()
+		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
+	})
+}

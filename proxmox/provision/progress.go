@@ -25,6 +25,7 @@ type memory struct {
 	Await []proxmox.UPID `json:"await,omitempty"` // of others; only their end matters
 
 	Made     int    `json:"made,omitempty"`     // the VMID that this attempt claimed
+	Attempt  string `json:"attempt,omitempty"`  // as in the mark of a VM that it may roll back
 	Foreign  []int  `json:"foreign,omitempty"`  // hidden VMIDs that no task of ours explained
 	Boot     int    `json:"boot,omitempty"`     // the next boot attempt, where no discarded VM could be left to hold it
 	Rollback string `json:"rollback,omitempty"` // the failure to report once the VM is gone

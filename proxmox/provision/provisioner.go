@@ -24,9 +24,10 @@ type Provisioner struct {
 	events       func(context.Context, Event)
 	eventTurn    gate
 
-	view     view
-	placer   placer
-	storages sync.Map // storage to gate
+	view       view
+	placer     placer
+	uploadTurn gate     // for images, so that a fleet sends each once
+	storages   sync.Map // storage to gate
 }
 
 // SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
@@ -60,7 +61,10 @@ func WithEvents(report func(context.Context, Event)) Option {
 // New returns a provisioner for the VMs of an owner, such as a cluster's or a workspace's name. Letter case and
 // surrounding blanks do not count. It makes no request; if an argument is bad, every call says so.
 func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
-	p := &Provisioner{client: client, owner: normalise(owner), concurrency: 8, storageLimit: 4, eventTurn: newGate(1)}
+	p := &Provisioner{
+		client: client, owner: normalise(owner), concurrency: 8, storageLimit: 4,
+		eventTurn: newGate(1), uploadTurn: newGate(1),
+	}
 	for _, opt := range opts {
 		opt(p)
 	}
@@ -100,7 +104,7 @@ const (
 // Event is a step that begins, or a wait. It holds no secret.
 type Event struct {
 	Name    string
-	VM      proxmox.VMRef // zero until there is one
+	Ref     proxmox.VMRef // zero until there is one
 	Phase   Phase
 	Message string
 	// Warning marks what deserves a look although the run goes on: a lint finding, a task's warning, a retry.

@@ -1,36 +1,59 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/guest"
 )
 
-// awaitGuest comes when no step is left. It may return one more: to note that the guest is ready, or to give it up.
+// lateness is how long after its timeout a first boot may still be given up. A VM that has run for longer without
+// anyone asking may have come up and be in use.
+const lateness = 10 * time.Minute
+
+// awaitGuest comes when no step is left. It may return one more: to hand the VM over, or to give it up.
 func (r *run) awaitGuest(ctx context.Context, s *scene) (*step, error) {
-	if !r.watched() {
-		return nil, nil
-	}
-	if r.report == nil {
+	switch {
+	case r.watched() && r.report == nil:
 		report, err := r.checkGuest(ctx, s)
-		if failed := errors.Is(err, guest.ErrFailed) || errors.Is(err, guest.ErrTimeout); failed && s.mark.ready {
-			return nil, judged{err, blocked} // it has been well before, and may be again
-		} else if failed && s.mark.trial && s.mark.boot <= r.Ready.Recreate {
-			r.warn(ctx, "boot %d of %d failed: %v", s.mark.boot, r.Ready.Recreate+1, err)
-			return discardStep(s.machine, s.mark.boot+1, "its first boot failed"), nil
-		} else if err != nil {
-			return nil, err
+		if err != nil {
+			return r.afterFailedCheck(ctx, s, err)
 		}
 		r.report = &report
+	case r.Power == PowerOn && s.status.State == proxmox.VMPaused && s.config.Lock == "":
+		return nil, &guest.HaltedError{VM: s.ref, Diagnosis: guest.Diagnose(ctx, r.p.client, s.ref, guest.DiagnoseOptions{})}
 	}
-	if s.mark.ready {
-		return nil, nil
+	summary := "mark it as ready"
+	if s.mark.ready || !r.watched() {
+		if summary = "mark it as done"; s.mark.attempt == "" {
+			return nil, nil
+		}
 	}
-	return &step{phase: PhaseBooting, summary: "mark it as ready", do: func(ctx context.Context, r *run) error {
-		return r.remark(ctx, s.machine, func(m *mark) { m.ready, m.trial = true, false })
+	return &step{phase: r.phase(), summary: summary, do: func(ctx context.Context, r *run) error {
+		return r.remark(ctx, s.machine, func(m *mark) {
+			if m.attempt = ""; r.watched() {
+				m.ready, m.trial, m.awaited = true, false, false
+			}
+		})
 	}}, nil
+}
+
+func (r *run) afterFailedCheck(ctx context.Context, s *scene, err error) (*step, error) {
+	failed := errors.Is(err, guest.ErrFailed) || errors.Is(err, guest.ErrTimeout)
+	switch {
+	case failed && s.mark.ready:
+		return nil, judged{err, blocked} // it has been well before, and may be again
+	case failed && s.mark.trial && s.mark.boot <= r.Ready.Recreate && s.status.Uptime < r.Ready.Timeout+lateness:
+		r.warn(ctx, "boot %d of %d failed: %v", s.mark.boot, r.Ready.Recreate+1, err)
+		return discardStep(s.machine, s.mark.boot+1, "its first boot failed"), nil
+	case errors.Is(err, guest.ErrCannotTell) && s.mark.trial: // it may be healthy, and be put to use
+		return nil, cmp.Or(r.remark(ctx, s.machine, func(m *mark) { m.trial = false }), err)
+	}
+	return nil, err
 }
 
 // checkGuest returns no error only for a guest that is ready.

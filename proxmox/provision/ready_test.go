@@ -158,3 +158,50 @@ func TestProgressStopsChangingWhileNothingHappens(t *testing.T) {
 		}
 	})
 }
+
+func TestAGuestThatCouldNotBeToldIsNotRecreatedForALaterMissedPing(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestAgentBlocked)), func(w *world) {
+		vm, err := w.provisioner().Ensure(w.ctx, web(recreating(1)))
+		require.ErrorIs(w, err, guest.ErrCannotTell) // the guest is healthy and goes into use
+		time.Sleep(2 * time.Minute)
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/agent/network-get-interfaces", Nth: 1, Message: "QEMU guest agent is not running"})
+		_, err = w.provisioner().Ensure(w.ctx, web(recreating(1)))
+		assert.ErrorIs(w, err, guest.ErrTimeout)
+		_, exists := w.VM(vm.Ref.ID)
+		assert.True(w, exists, "destroyed after one missed ping")
+	})
+}
+
+func TestRecreatingAtAFixedIDWaitsForProgressThatCanCountIt(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
+		p := w.provisioner()
+		for range 40 {
+			status, err := p.Reconcile(w.ctx, web(recreating(1), func(s *provision.Spec) { s.VMID = 100 }), "")
+			if provision.IsPermanent(err) {
+				break
+			}
+			time.Sleep(status.RetryAfter)
+		}
+		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
+	})
+}
+
+func TestAVMThatWasBuiltStoppedIsNotReadyUntilItMeetsItsConditions(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestInitramfs)), func(w *world) {
+		w.ensure(web(recreating(0), poweredOff))
+		_, err := w.provisioner().Ensure(w.ctx, web(recreating(0)))
+		require.Error(w, err)
+		vm, err := w.provisioner().Get(w.ctx, web())
+		require.NoError(w, err)
+		assert.False(w, vm.Ready)
+	})
+}
+
+func TestAVMThatIsHaltedIsNoSuccessEvenWithoutConditions(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestIOError)), func(w *world) {
+		_, _ = w.provisioner().Ensure(w.ctx, web())
+		time.Sleep(time.Minute)
+		_, err := w.provisioner().Ensure(w.ctx, web())
+		assert.ErrorIs(w, err, guest.ErrHalted)
+	})
+}

@@ -58,6 +58,34 @@ func (g *goal) prepareSeed(s *scene, next *proxmox.VMConfig, m *mark) (err error
 	return nil
 }
 
+// relocateSeed follows a spec that names another storage than the mark, as after the first choice refused the upload.
+func (g *goal) relocateSeed(s *scene) ([]step, error) {
+	c := g.CloudInit
+	if s.mark.built || c == nil || c.Native != nil || c.Storage == "" || s.mark.seedStorage == "" || c.Storage == s.mark.seedStorage {
+		return nil, nil
+	}
+	return []step{clearSeedsStep(s, "put the seed on "+c.Storage, func(ctx context.Context, r *run) error {
+		return r.remark(ctx, s.machine, func(m *mark) { m.seedStorage = c.Storage })
+	})}, nil
+}
+
+// clearSeedsStep deletes a VM's seed files, and once there are none, does then.
+func clearSeedsStep(s *scene, description string, then func(context.Context, *run) error) step {
+	return step{
+		phase:   PhaseSeeding,
+		changes: []Change{{Field: "CloudInit", Description: description, Impact: InPlace}},
+		do: func(ctx context.Context, r *run) error {
+			files, err := r.p.seedsOf(ctx, s.machine)
+			if err != nil {
+				return err
+			} else if len(files) > 0 {
+				return deleteSeedsStep(PhaseSeeding, files).do(ctx, r)
+			}
+			return then(ctx, r)
+		},
+	}
+}
+
 // seedStep delivers the seed, and attaches it in the write that marks the VM as built. It renders only when it is
 // taken: the MACs of new NICs do not exist before.
 func (g *goal) seedStep(s *scene, next *proxmox.VMConfig, m mark) step {
@@ -106,6 +134,13 @@ func (r *run) deliver(ctx context.Context, s *scene, seed rendered, slot disks.S
 		}
 		return addCloudInitDrive(next, slot, s.bootStorage())
 	default:
+		// A snippet that the template names would switch these settings off.
+		if c.Native.User != "" || c.Native.Password != "" || len(c.Native.SSHKeys) > 0 {
+			next.CloudInit.Custom.User = ""
+		}
+		if len(c.Native.IPConfigs) > 0 {
+			next.CloudInit.Custom.Network = ""
+		}
 		if err := next.Overlay(&proxmox.VMConfig{CloudInit: *c.Native}); err != nil {
 			return err
 		}
@@ -121,12 +156,12 @@ func (r *run) uploadISO(ctx context.Context, s *scene, seed rendered) (disks.Vol
 	}
 	return r.p.client.Storage.Upload(ctx, proxmox.Upload{
 		Node: s.ref.Node, Storage: s.mark.seedStorage, Content: proxmox.ContentISO,
-		Name: s.seedName().String() + ".iso", Body: bytes.NewReader(image), Size: int64(len(image)),
+		Name: s.seedName().stem(seed.fingerprint) + ".iso", Body: bytes.NewReader(image), Size: int64(len(image)),
 	})
 }
 
 func (r *run) writeSnippets(ctx context.Context, s *scene, seed rendered, next *proxmox.VMConfig) error {
-	files, cicustom, err := seed.Snippets(s.mark.seedStorage, s.seedName().String())
+	files, cicustom, err := seed.Snippets(s.mark.seedStorage, s.seedName().stem(seed.fingerprint))
 	if err != nil {
 		return hopeless.errorf("%w", err)
 	}
@@ -167,11 +202,12 @@ func (r *run) restoreSeed(ctx context.Context, s *scene) error {
 	if r.uploaded || r.CloudInit == nil || r.CloudInit.delivery() != byISO || s.mark.seed == "" || s.mark.seedState != "" {
 		return nil
 	}
-	if _, attached := s.seedDrive(); !attached || r.CloudInit.LoadUserData != nil && !s.mark.trial { // it might load another
+	drive, attached := s.seedDrive()
+	if !attached || r.CloudInit.LoadUserData != nil && !s.mark.trial { // it might load another
 		return nil
 	}
 	files, err := r.p.seedsOf(ctx, s.machine)
-	if err != nil || len(files) > 0 {
+	if err != nil || slices.ContainsFunc(files, func(f SeedFile) bool { return string(f.Volume) == drive.File() }) {
 		return err
 	}
 	seed, err := r.renderToDeliver(ctx, s)
@@ -186,19 +222,9 @@ func (g *goal) removeSeed(s *scene) ([]step, error) {
 	m := s.mark
 	switch {
 	case m.seedState == seedEjected:
-		return []step{{
-			phase:   PhaseSeeding,
-			changes: []Change{{Field: "CloudInit", Description: "delete the seed's files", Impact: InPlace}},
-			do: func(ctx context.Context, r *run) error {
-				files, err := r.p.seedsOf(ctx, s.machine)
-				if err != nil {
-					return err
-				} else if len(files) > 0 {
-					return deleteSeedsStep(PhaseSeeding, files).do(ctx, r)
-				}
-				return r.finishEjecting(ctx, s)
-			},
-		}}, nil
+		return []step{clearSeedsStep(s, "delete the seed's files", func(ctx context.Context, r *run) error {
+			return r.finishEjecting(ctx, s)
+		})}, nil
 	case m.seedState != "" || m.seed == "" || !m.ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
 		return nil, nil
 	}

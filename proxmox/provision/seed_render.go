@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/pbkdf2"
+	"crypto/sha256"
 	"errors"
 	"maps"
 	"slices"
@@ -11,6 +13,8 @@ import (
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/proxmox"
 )
+
+const passwordRounds = 100_000
 
 // rendered is a seed for one VM.
 type rendered struct {
@@ -23,7 +27,15 @@ func (g *goal) render(s *scene) (rendered, error) {
 	c, vm := g.CloudInit, s.describe(nil)
 	if c.Native != nil {
 		values := (&proxmox.VMConfig{CloudInit: *c.Native}).Values()
-		parts := []string{string(byNative), vm.UUID, string(c.Native.Password)}
+		parts := []string{string(byNative), vm.UUID}
+		if password := string(c.Native.Password); password != "" {
+			// Whoever can read the mark can read all the other parts, so guessing must be slow.
+			key, err := pbkdf2.Key(sha256.New, password, []byte("pvekit/1 "+vm.UUID), passwordRounds, sha256.Size)
+			if err != nil {
+				return rendered{}, err
+			}
+			parts = append(parts, string(key))
+		}
 		for _, key := range slices.Sorted(maps.Keys(values)) {
 			parts = append(parts, key, values[key])
 		}

@@ -114,10 +114,11 @@ func TestARemovedSeedDoesNotComeBackAndIsNotMissedAfterARestart(t *testing.T) {
 
 func TestAChangedSeedIsAppliedOnlyUntilTheVMIsBuilt(t *testing.T) {
 	inWorld(t, demo(), func(w *world) {
-		w.killAfter(http.MethodPost, "/nodes/*/storage/*/upload", web())
-		require.NoError(w, w.Idle(w.ctx))
-		changed := web(func(s *provision.Spec) { s.CloudInit.UserData = []byte("#!/bin/sh\n") })
+		w.killAfter(http.MethodPost, uploadPath, web())
+		changed := web(otherSeed)
 		w.ensure(changed)
+		_, err := w.provisioner().Sweep(w.ctx, provision.SweepOptions{Remove: true})
+		require.NoError(w, err)
 		assert.Equal(w, changed.CloudInit.UserData, w.seedISO().UserData)
 
 		native := web(named("db-1"), func(s *provision.Spec) {
@@ -125,7 +126,7 @@ func TestAChangedSeedIsAppliedOnlyUntilTheVMIsBuilt(t *testing.T) {
 		})
 		w.ensure(native)
 		native.CloudInit.Native.Password = "two"
-		_, err := w.provisioner().Ensure(w.ctx, native)
+		_, err = w.provisioner().Ensure(w.ctx, native)
 		assert.ErrorIs(w, err, provision.ErrNeedsReplacement)
 	})
 }
@@ -146,5 +147,72 @@ func TestLoadedUserDataMayBeLateRotatedOrGone(t *testing.T) {
 			w.ensure(spec)
 			assert.Equal(w, "#!/bin/sh\n# first", string(w.seedISO().UserData))
 		}
+	})
+}
+
+func TestALoserWithAnotherSeedDoesNotOverwriteTheWinners(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: uploadPath, Nth: 1, Hook: func(proxmoxtest.Request) {
+			_, err := w.provisioner().Ensure(w.ctx, web(poweredOff))
+			assert.NoError(w, err)
+		}})
+		_, err := w.provisioner().Ensure(w.ctx, web(poweredOff, otherSeed))
+		assert.ErrorIs(w, err, provision.ErrNeedsReplacement)
+		_, err = w.provisioner().Sweep(w.ctx, provision.SweepOptions{Remove: true})
+		require.NoError(w, err)
+		w.ensure(web())
+		assert.Contains(w, string(w.seedISO().UserData), "s3cret")
+	})
+}
+
+func TestTheSeedsStorageCanBeCorrectedUntilTheVMIsBuilt(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/storage/cephfs/upload", Status: 403, Message: "Permission check failed"})
+		_, err := w.provisioner().Ensure(w.ctx, web())
+		require.Error(w, err)
+		_, err = w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) { s.CloudInit.Storage = "local" }))
+		assert.NoError(w, err)
+	})
+}
+
+func TestSMBIOSSettingsStillLeaveAUUIDToNameTheSeedBy(t *testing.T) {
+	for name, edit := range map[string]func(*provision.Spec){
+		"blank": func(s *provision.Spec) { s.Source, s.Disks[0].Storage = provision.Blank{}, "ceph" },
+		"clone": func(*provision.Spec) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, demo(), func(w *world) {
+				spec := web(edit, func(s *provision.Spec) {
+					s.Extra = map[string]string{"smbios1": "serial=abc"}
+					s.CloudInit.MetaData.InstanceID = "i-1"
+				})
+				vm, err := w.provisioner().Ensure(w.ctx, spec)
+				assert.NoError(w, err)
+				assert.NotEmpty(w, vm.UUID)
+				require.NoError(w, w.provisioner().Destroy(w.ctx, spec))
+				assert.Empty(w, w.seeds())
+			})
+		})
+	}
+}
+
+func TestATemplatesSnippetDoesNotSwitchNativeSettingsOff(t *testing.T) {
+	inWorld(t, demo(templateHas("cicustom", "user=cephfs:snippets/u.yaml")), func(w *world) {
+		require.NoError(w, w.AddVolume(proxmoxtest.Volume{ID: "cephfs:snippets/u.yaml", Data: []byte("#cloud-config\n")}))
+		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) {
+			s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "me"}}
+		}))
+		require.NoError(w, err)
+		assert.NotContains(w, w.only().Config, "cicustom")
+	})
+}
+
+func TestAnOperatorsRescueCDStaysInTheBootOrder(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vm := w.ensure(web(poweredOff))
+		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "ide2", "cephfs:iso/rescue.iso,media=cdrom"))
+		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "boot", "order=ide2;scsi0"))
+		w.ensure(web(poweredOff))
+		assert.Equal(w, "order=ide2;scsi0", w.only().Config["boot"])
 	})
 }

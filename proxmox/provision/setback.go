@@ -101,3 +101,7 @@ func (w waiting) Error() string { return "waiting for " + w.what }
 func waitFor(phase Phase, format string, args ...any) error {
 	return waiting{phase, fmt.Sprintf(format, args...)}
 }
+
+func waitForTask(phase Phase, task proxmox.UPID) error {
+	return waitFor(phase, "the %s task on %s", task.Type(), task.Node())
+}

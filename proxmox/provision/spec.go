@@ -63,7 +63,8 @@ type Spec struct {
 	// MustExist makes a missing VM a permanent [proxmox.ErrVMGone], where it would be made again with another UUID.
 	MustExist bool
 	// Rollback destroys a VM that this attempt made, after a permanent failure. By default it is kept for inspection.
-	// A VM from an earlier call is never rolled back; for [Provisioner.Reconcile], one [Progress] is one attempt.
+	// A VM from an earlier call, or one that any call has returned as done, is never rolled back;
+	// for [Provisioner.Reconcile], one [Progress] is one attempt.
 	Rollback bool
 }
 

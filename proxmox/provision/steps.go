@@ -19,7 +19,8 @@ func (g *goal) steps(s *scene) ([]step, error) {
 		return all, err // the rest would be about a VM that has to go
 	}
 	for _, stage := range []func(*scene) ([]step, error){
-		g.configure, g.migrate, g.prepareDisks, g.finish, g.orderBoot, g.joinPool, g.power, g.joinHA,
+		g.configure, g.migrate, g.prepareDisks, g.bootFromDisk, g.relocateSeed, g.finish,
+		g.orderBoot, g.joinPool, g.power, g.joinHA,
 		g.removeSeed,
 	} {
 		steps, err := stage(s)
@@ -81,6 +82,7 @@ func (g *goal) configure(s *scene) ([]step, error) {
 	}
 	m.claim, m.group = claimKept, cmp.Or(g.Placement.Group, m.group)
 	m.trial = m.trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
+	m.awaited = !m.ready && !g.Ready.IsZero() && (m.awaited || g.watched())
 	if !m.built {
 		if g.needsAgent() {
 			next.Agent.Enabled = new(true)
@@ -126,9 +128,6 @@ func (g *goal) finish(s *scene) ([]step, error) {
 		return nil, nil
 	}
 	if g.purpose == toTemplate && !s.config.Template {
-		if steps := updateSteps(s, PhaseConfiguring, g.withFirstBootOrder(s), ""); len(steps) > 0 {
-			return steps, nil
-		}
 		return []step{{
 			phase:   PhaseConfiguring,
 			changes: []Change{{Field: "Source", Description: "turn it into a template", Impact: s.impact(true)}},
@@ -137,7 +136,7 @@ func (g *goal) finish(s *scene) ([]step, error) {
 			},
 		}}, nil
 	}
-	next, m := g.withFirstBootOrder(s), s.mark
+	next, m := s.config.Clone(), s.mark
 	m.built, m.trial = true, g.watched()
 	m.node, m.storage, m.diskHome = "", "", nil
 	if g.CloudInit != nil {
@@ -147,16 +146,16 @@ func (g *goal) finish(s *scene) ([]step, error) {
 	return updateSteps(s, PhaseConfiguring, next, "mark it as built"), nil
 }
 
-// withFirstBootOrder makes a VM that was created empty boot from its disk, which Proxmox never adds to the order.
-func (g *goal) withFirstBootOrder(s *scene) *proxmox.VMConfig {
+// bootFromDisk is for a VM that was created empty: Proxmox never adds a disk to the boot order.
+func (g *goal) bootFromDisk(s *scene) ([]step, error) {
 	next := s.config.Clone()
-	if _, cloned := g.Source.(Template); !cloned && g.boot == "" {
+	if _, cloned := g.Source.(Template); !cloned && !s.mark.built && g.boot == "" {
 		slot := g.firstDiskSlot()
 		if _, exists := next.Disks.Get(slot); exists && !slices.Contains(next.Boot, string(slot)) {
 			next.Boot = slices.Insert(next.Boot, 0, string(slot))
 		}
 	}
-	return next
+	return updateSteps(s, PhaseConfiguring, next, ""), nil
 }
 
 // orderBoot writes the boot order of the spec, and takes out a seed that Proxmox appended to it.
@@ -167,7 +166,7 @@ func (g *goal) orderBoot(s *scene) ([]step, error) {
 			return nil, err
 		}
 	} else if slot := s.mark.unlisted; !s.running() && slices.Contains(next.Boot, slot) {
-		if drive, _ := next.Disks.Get(disks.Slot(slot)); !drive.IsDisk() {
+		if drive, _ := next.Disks.Get(disks.Slot(slot)); isSeed(drive) {
 			next.Boot = slices.DeleteFunc(next.Boot, func(device string) bool { return device == slot })
 		}
 	}
@@ -192,7 +191,7 @@ func (g *goal) joinPool(s *scene) ([]step, error) {
 }
 
 func (s *scene) impact(needsStop bool) Impact {
-	if needsStop && s.running() {
+	if needsStop && (s.running() || s.hibernated()) {
 		return NeedsRestart
 	}
 	return InPlace

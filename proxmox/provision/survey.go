@@ -51,13 +51,14 @@ func (p *Provisioner) read(ctx context.Context, ref proxmox.VMRef, pool string) 
 // survey is what the cluster holds of one identity.
 type survey struct {
 	*listing
-	live     []*machine // the winner first
-	doomed   []*machine // discarded
-	locked   []lockedVM // in the window, and undecided
-	namesake *machine   // has the name, and no mark
-	window   []int
-	vacated  []int // IDs to count as free, for the plan of a replacement
-	hidden   []int // IDs of the window that are taken, by VMs that the caller cannot see
+	live        []*machine // the winner first
+	doomed      []*machine // discarded
+	locked      []lockedVM // in the window, and undecided
+	namesake    *machine   // has the name, and no mark
+	unreachable error      // for a VM that may be ours and cannot be read
+	window      []int
+	vacated     []int // IDs to count as free, for the plan of a replacement
+	hidden      []int // IDs of the window that are taken, by VMs that the caller cannot see
 }
 
 type lockedVM struct {
@@ -105,7 +106,25 @@ func (r *run) survey(ctx context.Context) (*survey, error) {
 			rest = append(rest, row)
 		}
 	}
-	return s, r.examine(ctx, s, rest)
+	if err := r.examine(ctx, s, rest); err != nil || s.kept() {
+		return s, err
+	}
+	return s, s.unreachable
+}
+
+// plainlyAnothers judges a VM that cannot be read, so that a dead node need not hold up all others.
+func (s *survey) plainlyAnothers(row proxmox.GuestResource, id identity) bool {
+	tagged := taggedIdentity(row.Tags)
+	switch {
+	case tagged == id || strings.EqualFold(row.Name, id.name):
+		return false
+	case !nameless(row):
+		return true
+	}
+	// Tags that a second VM has too may be a template's, which a fresh clone still wears.
+	return tagged.name != "" && !slices.ContainsFunc(s.Guests, func(other proxmox.GuestResource) bool {
+		return other.VMID != row.VMID && taggedIdentity(other.Tags) == tagged
+	})
 }
 
 func (s *survey) likely(id identity) []proxmox.GuestResource {
@@ -136,11 +155,10 @@ func (r *run) examine(ctx context.Context, s *survey, rows []proxmox.GuestResour
 			continue
 		}
 		if s.offline(row.Node) {
-			if tagged := taggedIdentity(row.Tags); tagged != r.id && !strings.EqualFold(row.Name, r.id.name) &&
-				(!nameless(row) || tagged.name != "") {
-				continue // plainly another's, so a dead node need not hold this VM up
+			if !s.plainlyAnothers(row, r.id) {
+				s.unreachable = blocked.errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
 			}
-			return blocked.errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
+			continue
 		}
 		m, err := r.p.read(ctx, row.Ref(), row.Pool)
 		if err != nil {

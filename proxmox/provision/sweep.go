@@ -17,7 +17,7 @@ import (
 const filePrefix = "pvekit1-"
 
 var seedVolume = regexp.MustCompile(`^(?:iso|snippets)/` + filePrefix +
-	`([0-9a-f]{12})-(.+)-(\d{3,9})-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})(?:\.iso|-[a-z]+\.yaml)$`)
+	`([0-9a-f]{12})-(.+)-(\d{3,9})-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})-[0-9a-f]{12}(?:\.iso|-[a-z]+\.yaml)$`)
 
 // seedName is a stored format. Seeds outlive their VM, so the UUID keeps a late clean-up off the seed of a successor.
 type seedName struct {
@@ -34,6 +34,9 @@ func (m *machine) seedName() seedName {
 func (n seedName) String() string {
 	return fmt.Sprintf("%s%s-%s-%d-%s", filePrefix, n.owner, n.name, n.vmid, n.uuid)
 }
+
+// stem is the name of one seed's files. The fingerprint keeps a rival with another seed from overwriting this one.
+func (n seedName) stem(fingerprint string) string { return n.String() + "-" + fingerprint }
 
 func parseSeedName(volume disks.VolumeID) (seedName, bool) {
 	match := seedVolume.FindStringSubmatch(volume.Name())
@@ -56,8 +59,9 @@ type SweepOptions struct {
 	Remove bool // delete what is found
 }
 
-// Sweep finds this owner's seeds whose VM is gone, as after one was deleted by hand. It spares a seed that any doubt
-// attaches to: its VM is hidden from the caller, locked or on a node that is offline. It cannot search such a node.
+// Sweep finds this owner's seeds that no VM uses, as after one was deleted by hand, or its spec was changed while it was
+// half built. It spares a seed whose VM is hidden from the caller, locked or on a node that is offline, and it cannot
+// search such a node.
 func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile, error) {
 	if p.err != nil {
 		return nil, p.err
@@ -163,8 +167,8 @@ func (p *Provisioner) mayBeUsed(ctx context.Context, l *listing, volume disks.Vo
 			return true, err
 		}
 		custom, _ := m.config.Get("cicustom")
-		if _, attached := m.config.Disks.Find(volume); attached || strings.Contains(custom, string(volume)) ||
-			strings.EqualFold(m.config.SMBIOS.UUID, seed.uuid) {
+		awaited := strings.EqualFold(m.config.SMBIOS.UUID, seed.uuid) && !m.mark.built // a built VM has chosen its seed
+		if _, attached := m.config.Disks.Find(volume); attached || awaited || strings.Contains(custom, string(volume)) {
 			return true, nil
 		}
 	}

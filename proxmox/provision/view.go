@@ -57,7 +57,7 @@ func (v *view) list(ctx context.Context, since moment) (*listing, error) {
 	return l, nil
 }
 
-// may tells what the caller can see. It is never a reason to refuse a step: the server decides that.
+// may tells what the caller can see. What it may do is for the server to decide.
 func (v *view) may(ctx context.Context, path, privilege string) (bool, error) {
 	permissions, err := v.held(ctx)
 	return permissions.Has(path, privilege), err
@@ -76,4 +76,11 @@ func (v *view) held(ctx context.Context) (proxmox.Permissions, error) {
 		v.permissions, v.permissionsAt = permissions, time.Now()
 	}
 	return v.permissions, nil
+}
+
+func (v *view) forgetPermissions(ctx context.Context) {
+	if v.permissionTurn.enter(ctx) == nil {
+		v.permissionsAt = time.Time{}
+		v.permissionTurn.leave()
+	}
 }

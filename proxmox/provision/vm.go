@@ -46,7 +46,7 @@ func (s *scene) describe(report *guest.Report) VM {
 	vm := VM{
 		Name: s.mark.name, Ref: s.ref, UUID: strings.ToLower(s.config.SMBIOS.UUID), Group: s.mark.group, Pool: s.pool,
 		Description: userText(s.config.Description), Tags: userTags(s.config.Tags), State: s.status.State,
-		Ready: s.status.State == proxmox.VMRunning && s.mark.built && !s.mark.trial,
+		Ready: s.status.State == proxmox.VMRunning && s.mark.built && !s.mark.awaited,
 		Cores: max(s.config.Cores, 1), Sockets: max(s.config.Sockets, 1), MemoryMiB: cmp.Or(s.config.MemoryMiB, defaultMemoryMiB),
 		Config: s.config.Clone(),
 	}

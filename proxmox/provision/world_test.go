@@ -27,6 +27,7 @@ const (
 	templateID = 9000
 	clonePath  = "/nodes/*/qemu/*/clone"
 	configPath = "/nodes/*/qemu/*/config"
+	uploadPath = "/nodes/*/storage/*/upload"
 	startPath  = "/nodes/*/qemu/*/status/start"
 )
 
@@ -249,6 +250,10 @@ func web(edits ...func(*provision.Spec)) provision.Spec {
 	}
 	return spec
 }
+
+func rollingBack(s *provision.Spec) { s.Rollback = true }
+func poweredOff(s *provision.Spec)  { s.Power = provision.PowerOff }
+func otherSeed(s *provision.Spec)   { s.CloudInit.UserData = []byte("#!/bin/sh\n") }
 
 func named(name string) func(*provision.Spec) { return func(s *provision.Spec) { s.Name = name } }
 
