@@ -100,8 +100,8 @@ func (r *run) newProvisioner(t *testing.T, client *proxmox.Client) *provision.Pr
 		t.Log(e)
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if e.VM.ID != 0 {
-			r.used[e.VM.ID] = true
+		if e.Ref.ID != 0 {
+			r.used[e.Ref.ID] = true
 		}
 	}))
 }
