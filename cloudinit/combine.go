@@ -97,11 +97,11 @@ func readCustom(custom []byte) (parts []part, docs []*yaml.Node, err error) {
 var lateHeader = regexp.MustCompile(`(?i)^(\s*(---|#.*)\s*\n)*\s*#[\t ]*cloud-config[\t\r ]*\n`)
 
 func splitCustom(custom []byte) ([]part, error) {
-	data, err := gunzip(custom, MaxUserDataBytes)
+	data, err := gunzip(custom, maxUserDataBytes)
 	if err != nil {
 		return nil, cannotCombine("it %v", err)
 	}
-	if len(data) > MaxUserDataBytes {
+	if len(data) > maxUserDataBytes {
 		return nil, cannotCombine("it " + tooLarge)
 	}
 	data = bytes.TrimPrefix(data, []byte(byteOrderMark))

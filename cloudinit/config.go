@@ -78,7 +78,7 @@ func (c Config) Render() ([]byte, error) {
 }
 
 func withinLimit(userData []byte) ([]byte, error) {
-	if len(userData) > MaxUserDataBytes {
+	if len(userData) > maxUserDataBytes {
 		return nil, &FieldError{Field: "user-data", Problem: tooLarge + "; let the guest download large files"}
 	}
 	return userData, nil

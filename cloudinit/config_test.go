@@ -141,7 +141,7 @@ func TestSecretsAreNeverPrinted(t *testing.T) {
 	seed := cloudinit.Seed{UserData: data, MetaData: data, NetworkConfig: data, VendorData: data}
 	for _, value := range []any{
 		config, &config, config.Users[0], config.WriteFiles[0], config.RunCmd[0], config.AptSources[0], config.YumRepos[0],
-		seed, &seed, cloudinit.File{Name: "a", Data: data}, cloudinit.MetaData{Extra: map[string]string{"token": secret}},
+		seed, &seed, cloudinit.Snippet{Volume: "a", Data: data}, cloudinit.MetaData{Extra: map[string]string{"token": secret}},
 	} {
 		var out bytes.Buffer
 		for _, verb := range []string{"%v", "%+v", "%#v", "%s", "%q", "%x", "%d"} {

@@ -12,6 +12,9 @@
 //
 // The same input gives the same bytes, in this release and in later ones, so a hash of a seed shows real changes only.
 //
+// [Lint] and [Combine] read, and [Config.Render] writes, at most 4 MiB and 64 levels of nesting. User-data that only
+// passes through has no such limit. A field that is wrong gives a [*FieldError], which matches [ErrInvalid].
+//
 // Types that may hold a secret print only a summary through fmt and log/slog, and no error or finding quotes a value
 // that may be one. Their fields are exported, so an encoder such as encoding/json does see them.
 package cloudinit

@@ -14,7 +14,7 @@ import (
 
 // addExtra merges the caller's further keys into m, in sorted order.
 func (m *mapping) addExtra(p problems, extra map[string]any) {
-	typed, budget := len(*m), MaxUserDataBytes
+	typed, budget := len(*m), maxUserDataBytes
 	for _, key := range slices.Sorted(maps.Keys(extra)) {
 		value, err := toNode(reflect.ValueOf(extra[key]), 1, &budget)
 		if err == nil {
@@ -60,7 +60,7 @@ func toNode(v reflect.Value, depth int, budget *int) (node, error) {
 	if *budget -= depth; *budget < 0 {
 		return nil, errors.New(tooLarge)
 	}
-	if depth >= MaxDepth {
+	if depth >= maxDepth {
 		return nil, errors.New(tooDeep)
 	}
 	if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {

@@ -127,7 +127,7 @@ func fullNetwork(version int) cloudinit.Network {
 					{To: prefix("203.0.113.128/25"), Via: addr("192.0.2.2"), Metric: 50},
 					{To: prefix("2001:db8:1::/48"), Via: addr("2001:db8::2")},
 				},
-				DNS: []netip.Addr{addr("192.0.2.53"), addr("2001:db8::53")}, Search: []string{"example.com"},
+				Nameservers: []netip.Addr{addr("192.0.2.53"), addr("2001:db8::53")}, SearchDomains: []string{"example.com"},
 			}},
 			{MAC: mac(0x51), Addressing: cloudinit.Addressing{DHCP4: true, AcceptRA: new(true)}},
 			{MAC: mac(0x52)},
@@ -147,7 +147,7 @@ func fullNetwork(version int) cloudinit.Network {
 			cloudinit.Route{To: prefix("203.0.113.0/26")},
 			cloudinit.Route{To: prefix("0.0.0.0/0"), Via: addr("203.0.113.65"), Table: 7})
 		n.Interfaces[0].Rules = []cloudinit.Rule{{From: prefix("192.0.2.11/32"), Mark: 3, Table: 7, Priority: 100}}
-		n.Interfaces[1].DNS = []netip.Addr{addr("198.51.100.53")}
+		n.Interfaces[1].Nameservers = []netip.Addr{addr("198.51.100.53")}
 		n.VRFs = []cloudinit.VRF{{
 			Name: "blue", Table: 500, Interfaces: []string{"bond0.20"},
 			Routes: []cloudinit.Route{{To: prefix("0.0.0.0/0"), Via: addr("198.51.100.2")}},

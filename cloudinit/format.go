@@ -14,10 +14,10 @@ import (
 // Limits on what [Lint] and [Combine] read, and on what [Config.Render] writes. User-data that is only passed through
 // is not held to them.
 const (
-	// MaxUserDataBytes is the size of the largest user-data, after decompression. Aliases may expand it eightfold.
-	MaxUserDataBytes = 4 << 20
-	// MaxDepth is the deepest nesting of YAML lists and maps.
-	MaxDepth = 64
+	// maxUserDataBytes is the size of the largest user-data, after decompression. Aliases may expand it eightfold.
+	maxUserDataBytes = 4 << 20
+	// maxDepth is the deepest nesting of YAML lists and maps.
+	maxDepth = 64
 )
 
 const (

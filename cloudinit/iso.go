@@ -8,8 +8,8 @@ import (
 	"github.com/kdomanski/iso9660"
 )
 
-// MaxSeedBytes is the most that [Seed.ISO] packs, over all four files.
-const MaxSeedBytes = 64 << 20
+// maxSeedBytes is the most that [Seed.ISO] packs, over all four files.
+const maxSeedBytes = 64 << 20
 
 // The layout of an image, in sectors (ECMA-119).
 const (
@@ -29,14 +29,15 @@ const (
 	lastHeader    = "\xffCD001\x01"
 )
 
-// ISO returns the seed as a NoCloud image, built in memory. The same seed always gives the same bytes.
+// ISO returns the seed as a NoCloud image, built in memory. The same seed always gives the same bytes. The four files
+// may hold 64 MiB in all.
 //
 // The image has the label "cidata" and always holds user-data, meta-data and vendor-data. It holds network-config
 // unless that is empty. It has no Joliet names, and is not meant for Windows.
 func (s Seed) ISO() ([]byte, error) {
-	if s.size() > MaxSeedBytes {
+	if s.size() > maxSeedBytes {
 		return nil, fmt.Errorf("cloudinit: the seed has %d bytes, over the limit of %d MiB; let the guest download large files",
-			s.size(), MaxSeedBytes>>20)
+			s.size(), maxSeedBytes>>20)
 	}
 	files := s.files()
 	end := firstFileSector
@@ -104,7 +105,7 @@ func writePathTable(table []byte, order binary.ByteOrder) {
 	order.PutUint16(table[6:], 1)
 }
 
-func writeRoot(image []byte, files []File) error {
+func writeRoot(image []byte, files []seedFile) error {
 	records := append(make([]iso9660.DirectoryEntry, 0, 6),
 		record("\x00", rootSector, sectorSize, directoryFlag), // itself
 		record("\x01", rootSector, sectorSize, directoryFlag), // its parent

@@ -58,8 +58,8 @@ const maxFindings = 100
 // in order of place. It looks inside gzip, MIME and jinja templates, and has nothing to say of valid scripts, Ignition
 // or Talos configs. It checks headers, YAML, key names and commonly misread values, not cloud-init's whole schema.
 //
-// Input beyond [MaxUserDataBytes] or [MaxDepth], or an alias bomb, gets one error. At most 100 warnings and 100 errors
-// are returned.
+// Input beyond 4 MiB after decompression or 64 levels of nesting, or an alias bomb, gets one error. At most 100
+// warnings and 100 errors are returned.
 func Lint(userData []byte) []Finding {
 	var l linter
 	l.userData(userData)
@@ -123,7 +123,7 @@ const (
 )
 
 func (l *linter) userData(data []byte) {
-	data, err := gunzip(data, MaxUserDataBytes)
+	data, err := gunzip(data, maxUserDataBytes)
 	if err != nil {
 		l.drop(0, "the user-data "+err.Error(), "compress it again")
 		return
@@ -132,7 +132,7 @@ func (l *linter) userData(data []byte) {
 	f := detect(data)
 	switch {
 	case f == formatIgnition || f == formatTalos || f == formatForeign:
-	case len(data) > MaxUserDataBytes && f != formatScript && f != formatOtherPart:
+	case len(data) > maxUserDataBytes && f != formatScript && f != formatOtherPart:
 		l.drop(0, "the user-data "+tooLarge, "let the guest download large files")
 	case f == formatMIME:
 		l.mime(data)

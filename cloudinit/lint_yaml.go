@@ -22,7 +22,7 @@ const (
 	quoteIt   = "put the value in quotes"
 
 	nodeWeight  = 8
-	maxExpanded = 8 * MaxUserDataBytes
+	maxExpanded = 8 * maxUserDataBytes
 )
 
 var (
@@ -132,7 +132,7 @@ func (l *linter) measure(n *yaml.Node, depth int, anchored map[*yaml.Node]extent
 			return e, false
 		}
 	}
-	if depth+e.height > MaxDepth+1 {
+	if depth+e.height > maxDepth+1 {
 		l.drop(n.Line, "the YAML "+tooDeep, "flatten it")
 		return e, false
 	}

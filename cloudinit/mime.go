@@ -67,7 +67,7 @@ func readMIME(data []byte) ([]part, error) {
 	if err != nil {
 		return nil, errBrokenMIME
 	}
-	r := mimeReader{room: MaxUserDataBytes}
+	r := mimeReader{room: maxUserDataBytes}
 	if err := r.entity(header, body, 0); err != nil {
 		return nil, err
 	}

@@ -47,10 +47,9 @@ type Addressing struct {
 	Routes []Route
 	// Rules choose a routing table by source, destination or mark.
 	Rules []Rule
-	// DNS lists name servers.
-	DNS []netip.Addr
-	// Search lists DNS search domains.
-	Search []string
+	// Nameservers and SearchDomains set up DNS.
+	Nameservers   []netip.Addr
+	SearchDomains []string
 }
 
 // Route is a static route.

@@ -189,14 +189,14 @@ func (c networkCheck) addressing(p problems, name string, a Addressing) {
 	for i, r := range a.Rules {
 		r.check(p.in("Rules", i), 0)
 	}
-	for i, server := range a.DNS {
+	for i, server := range a.Nameservers {
 		if !plainAddr(server) {
-			p.add(indexed("DNS", i), "%s is not a plain IPv4 or IPv6 address", server)
+			p.add(indexed("Nameservers", i), "%s is not a plain IPv4 or IPv6 address", server)
 		}
 	}
-	for i, domain := range a.Search {
-		if hostname(p, indexed("Search", i), domain) == "" {
-			p.required(indexed("Search", i), "")
+	for i, domain := range a.SearchDomains {
+		if hostname(p, indexed("SearchDomains", i), domain) == "" {
+			p.required(indexed("SearchDomains", i), "")
 		}
 	}
 	if c.version == 1 {
@@ -269,8 +269,8 @@ func (a Addressing) checkVersion1(p problems) {
 	}
 	const noStatic = "without a static address of its family"
 	needs("Rules", len(a.Rules) > 0, "routing policy")
-	needs("DNS", len(a.DNS) > 0 && len(a.Addresses) == 0, "a name server without a static address")
-	needs("Search", len(a.Search) > 0 && len(a.Addresses) == 0, "a search domain without a static address")
+	needs("Nameservers", len(a.Nameservers) > 0 && len(a.Addresses) == 0, "a name server without a static address")
+	needs("SearchDomains", len(a.SearchDomains) > 0 && len(a.Addresses) == 0, "a search domain without a static address")
 	needs("Gateway4", a.Gateway4.Is4() && a.firstStatic(a.Gateway4) < 0, "a gateway "+noStatic)
 	needs("Gateway6", a.Gateway6.Is6() && a.firstStatic(a.Gateway6) < 0, "a gateway "+noStatic)
 	for i, r := range a.Routes {

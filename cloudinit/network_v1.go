@@ -62,8 +62,8 @@ func (a Addressing) staticSubnet(i int) mapping {
 		m.setText("gateway", gateway.String())
 	}
 	if i == 0 {
-		m.setList("dns_nameservers", stringers(a.DNS))
-		m.setList("dns_search", texts(a.Search))
+		m.setList("dns_nameservers", stringers(a.Nameservers))
+		m.setList("dns_search", texts(a.SearchDomains))
 	}
 	var routes sequence
 	for _, r := range a.Routes {

@@ -50,8 +50,8 @@ func (a Addressing) device2(mtu int, m mapping) mapping {
 	m.setList("routes", routes)
 	m.setList("routing-policy", rules2(a.Rules, 0))
 	var dns mapping
-	dns.setList("addresses", stringers(a.DNS))
-	dns.setList("search", texts(a.Search))
+	dns.setList("addresses", stringers(a.Nameservers))
+	dns.setList("search", texts(a.SearchDomains))
 	m.setMap("nameservers", dns)
 	return m
 }

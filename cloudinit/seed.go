@@ -21,21 +21,21 @@ func (s Seed) Format(f fmt.State, _ rune) {
 // LogValue returns the summary of [Seed.Format].
 func (s Seed) LogValue() slog.Value { return summary(s) }
 
-// File is one snippet of a [Seed].
-type File struct {
-	// Name has no directory. The file's volume ID is "STORAGE:snippets/" followed by Name.
-	Name string
+// Snippet is one part of a [Seed], as a file on a storage.
+type Snippet struct {
+	// Volume is the file's volume ID, such as "local:snippets/web-1-user.yaml".
+	Volume string
 	// Data shares its memory with the seed.
 	Data []byte
 }
 
-// Format prints only the name and size, whatever the verb.
-func (s File) Format(f fmt.State, _ rune) {
-	fmt.Fprintf(f, "cloudinit.File{%q, %d bytes}", s.Name, len(s.Data))
+// Format prints only the volume and size, whatever the verb.
+func (s Snippet) Format(f fmt.State, _ rune) {
+	fmt.Fprintf(f, "cloudinit.Snippet{%q, %d bytes}", s.Volume, len(s.Data))
 }
 
-// LogValue returns the summary of [File.Format].
-func (s File) LogValue() slog.Value { return summary(s) }
+// LogValue returns the summary of [Snippet.Format].
+func (s Snippet) LogValue() slog.Value { return summary(s) }
 
 // Proxmox finds out that snippets are over these limits only when it fails to start the VM.
 const (
@@ -55,7 +55,7 @@ var (
 // Empty network-config and vendor-data are left out. Proxmox then generates the network from ipconfigN. The user-data
 // always replaces Proxmox's own, so ciuser, cipassword and sshkeys have no effect. Proxmox reads at most 1 MiB a file
 // and 3 MiB in all.
-func (s Seed) Snippets(storage, prefix string) (files []File, cicustom string, err error) {
+func (s Seed) Snippets(storage, prefix string) (files []Snippet, cicustom string, err error) {
 	p := newProblems()
 	storage, prefix = strings.TrimSpace(storage), strings.TrimSpace(prefix)
 	if !storageID.MatchString(storage) {
@@ -73,9 +73,9 @@ func (s Seed) Snippets(storage, prefix string) (files []File, cicustom string, e
 		if len(file.Data) > maxSnippetBytes {
 			p.add(file.Name, "is over the 1 MiB that Proxmox reads of a snippet; shrink it, or use an ISO")
 		}
-		name := prefix + "-" + kind + ".yaml"
-		files = append(files, File{name, file.Data})
-		settings = append(settings, kind+"="+storage+":snippets/"+name)
+		volume := storage + ":snippets/" + prefix + "-" + kind + ".yaml"
+		files = append(files, Snippet{volume, file.Data})
+		settings = append(settings, kind+"="+volume)
 	}
 	if s.size() > maxSnippetsBytes {
 		p.add("seed", "is over the 3 MiB that Proxmox reads of all snippets; shrink it, or use an ISO")
@@ -93,14 +93,19 @@ const (
 	vendorDataFile = "vendor-data"
 )
 
+type seedFile struct {
+	Name string
+	Data []byte
+}
+
 // files lists the seed by name. cloud-init ignores a seed that lacks user-data or meta-data, and Afterburn one that
 // lacks vendor-data, so those exist even when empty. An empty network-config would mean nothing to any reader.
-func (s Seed) files() []File {
-	files := append(make([]File, 0, 4), File{metaDataFile, s.MetaData})
+func (s Seed) files() []seedFile {
+	files := append(make([]seedFile, 0, 4), seedFile{metaDataFile, s.MetaData})
 	if len(s.NetworkConfig) > 0 {
-		files = append(files, File{networkFile, s.NetworkConfig})
+		files = append(files, seedFile{networkFile, s.NetworkConfig})
 	}
-	return append(files, File{userDataFile, s.UserData}, File{vendorDataFile, s.VendorData})
+	return append(files, seedFile{userDataFile, s.UserData}, seedFile{vendorDataFile, s.VendorData})
 }
 
 func (s Seed) size() int {

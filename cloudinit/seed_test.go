@@ -15,9 +15,9 @@ func TestSnippetsNameEveryPartInCicustom(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "meta=nfs:snippets/web-1-meta.yaml,network=nfs:snippets/web-1-network.yaml,"+
 		"user=nfs:snippets/web-1-user.yaml,vendor=nfs:snippets/web-1-vendor.yaml", cicustom)
-	assert.Equal(t, []cloudinit.File{
-		{Name: "web-1-meta.yaml", Data: seed.MetaData}, {Name: "web-1-network.yaml", Data: seed.NetworkConfig},
-		{Name: "web-1-user.yaml", Data: seed.UserData}, {Name: "web-1-vendor.yaml", Data: seed.VendorData},
+	assert.Equal(t, []cloudinit.Snippet{
+		{Volume: "nfs:snippets/web-1-meta.yaml", Data: seed.MetaData}, {Volume: "nfs:snippets/web-1-network.yaml", Data: seed.NetworkConfig},
+		{Volume: "nfs:snippets/web-1-user.yaml", Data: seed.UserData}, {Volume: "nfs:snippets/web-1-vendor.yaml", Data: seed.VendorData},
 	}, files)
 }
 

@@ -154,7 +154,7 @@ func TestEmptyOrUnsafePathPartsAreRefusedBeforeAnythingIsSent(t *testing.T) {
 	for _, path := range []string{"", "/", "/pools/", "/nodes//qemu", "/nodes/../access", "/nodes/%2e%2e/x", "/a?b=1", "https://pve.test/x"} {
 		assert.ErrorIs(t, client.Do(ctx, http.MethodDelete, path, nil, nil), proxmox.ErrInvalid, "%q", path)
 	}
-	_, err := client.Storage.Delete(ctx, "pve1", "local:iso/../../x")
+	_, err := client.Storage.DeleteVolume(ctx, "pve1", "local:iso/../../x")
 	assert.ErrorIs(t, err, proxmox.ErrInvalid)
 	_, err = client.VMs.Start(ctx, proxmox.VMRef{Node: "pve1"})
 	assert.ErrorIs(t, err, proxmox.ErrInvalid)

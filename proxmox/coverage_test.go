@@ -129,8 +129,8 @@ func vmSampleCalls() map[string][]sampleCall {
 		"VMs.Update":  with(labStopped, everyField()),
 		"VMs.Revert":  failing("checksum mismatch", labRunning, []string{"cores", "net0"}, proxmox.RevertOptions{Digest: sampleDigest}),
 		"VMs.Create":  with(proxmox.VMRef{Node: "pve1", ID: 200}, everyField(), proxmox.CreateOptions{Pool: "ci", ImportStorage: "local"}),
-		"VMs.Clone": snapshot(labStopped, proxmox.CloneOptions{
-			VMID: 200, Name: "a", Description: "b", Node: "pve2", Pool: "ci", Full: new(true), Storage: "ceph", Format: "raw",
+		"VMs.Clone": snapshot(labStopped, 200, proxmox.CloneOptions{
+			Name: "a", Description: "b", Node: "pve2", Pool: "ci", Full: new(true), Storage: "ceph", Format: "raw",
 			Snapshot: "one", BandwidthKiBps: 1,
 		}),
 		"VMs.MakeTemplate": with(labStopped),
@@ -246,14 +246,14 @@ func storageSampleCalls() map[string][]sampleCall {
 			with(proxmox.StorageConfig{Name: "far", Type: "rbd", Secrets: map[string]proxmox.Password{"keyring": "key"}})),
 		"Storage.DeleteConfig": with("cephfs"),
 
-		"Storage.Volumes": with("pve1", "ceph", proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: 100}),
-		"Storage.Volume":  with("pve1", iso),
-		"Storage.Delete":  with("pve1", iso),
-		"Storage.Allocate": with(proxmox.Allocation{
+		"Storage.Volumes":      with("pve1", "ceph", proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: 100}),
+		"Storage.Volume":       with("pve1", iso),
+		"Storage.DeleteVolume": with("pve1", iso),
+		"Storage.AllocateVolume": with(proxmox.Allocation{
 			Node: "pve1", Storage: "ceph", VMID: 100, Name: "vm-100-data", Size: disks.GiB, Format: "raw",
 		}),
-		"Storage.Copy": failing("root@pam", "pve1", disks.VolumeID("local-lvm:vm-100-a"), disks.VolumeID("local-lvm:vm-100-b"),
-			proxmox.CopyOptions{Node: "pve2"}),
+		"Storage.CopyVolume": failing("root@pam", "pve1", disks.VolumeID("local-lvm:vm-100-a"), disks.VolumeID("local-lvm:vm-100-b"),
+			proxmox.CopyVolumeOptions{Node: "pve2"}),
 		"Storage.Upload": with(proxmox.Upload{
 			Node: "pve2", Storage: "local", Content: proxmox.ContentISO, Name: "a.iso", Body: bytes.NewReader([]byte("iso")), Size: 3,
 		}),
@@ -293,12 +293,12 @@ func guardSampleCalls() map[string][]sampleCall {
 			managed("", 101, "pve3", proxmox.HAMigrateOptions{}), managed("", 101, "pve3", proxmox.HAMigrateOptions{Relocate: true})),
 		"HA.Groups":      withOn(v8),
 		"HA.EnsureGroup": withOn(v8, proxmox.HAGroup{Name: "rack", Nodes: nodes, Restricted: on, NoFailback: on, Comment: "a"}),
-		"HA.RemoveGroup": withOn(v8, "rack"),
+		"HA.DeleteGroup": withOn(v8, "rack"),
 		"HA.Rules":       withOn(v9),
 		"HA.EnsureRule": managed(v9, proxmox.HARule{
 			Name: "pin", Kind: proxmox.HAOnNodes, VMIDs: []int{101}, Nodes: nodes, Strict: on, Disabled: on, Comment: "a",
 		}),
-		"HA.RemoveRule": withOn(v9, "pin"),
+		"HA.DeleteRule": withOn(v9, "pin"),
 
 		"Firewall.Options": with(labStopped),
 		"Firewall.SetOptions": with(labStopped, proxmox.FirewallOptions{

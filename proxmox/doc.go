@@ -11,6 +11,15 @@
 // requests say so. [Client.Do] reaches any other endpoint with the same safety. Share one Client: it is safe for
 // concurrent use, and no goroutine of it outlives its work.
 //
+// # Conventions
+//
+// Required values are arguments, or the fields of one struct such as [Upload]. Optional ones are an options struct,
+// whose zero value asks for Proxmox's defaults. A field that is zero is unset; where false or 0 must be sent, it is a
+// pointer, written as new(false). Configured memory is in MiB, measured memory in bytes, and disk space a
+// [github.com/pvekit/pvekit/disks.Size].
+// Delete destroys an object, and Remove takes it out of a pool or out of HA. Structs gain fields and enumerations gain
+// values, so name the fields in a literal, and give a switch a default.
+//
 // # Connecting
 //
 // Authenticate with [WithToken] or [WithPassword], or with their Source forms for credentials that rotate. An

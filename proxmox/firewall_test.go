@@ -78,7 +78,7 @@ func TestFirewallOptionsAreMergedAndInheritedByClones(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		require.NoError(t, l.Firewall.SetOptions(l.ctx, labTemplate, proxmox.FirewallOptions{Enabled: new(true), PolicyIn: "drop"}))
 		require.NoError(t, l.Firewall.SetOptions(l.ctx, labTemplate, proxmox.FirewallOptions{MACFilter: new(false)}))
-		l.done(l.VMs.Clone(l.ctx, labTemplate, proxmox.CloneOptions{VMID: 200}))
+		l.done(l.VMs.Clone(l.ctx, labTemplate, 200, proxmox.CloneOptions{}))
 		options, err := l.Firewall.Options(l.ctx, proxmox.VMRef{Node: "pve1", ID: 200})
 		require.NoError(t, err)
 		want := proxmox.FirewallOptions{Enabled: new(true), PolicyIn: proxmox.FirewallDrop, MACFilter: new(false), Digest: options.Digest}

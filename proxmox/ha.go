@@ -14,7 +14,7 @@ import (
 // version 9 with rules. The calls for the other version give [ErrUnsupported].
 //
 // The Ensure calls create or update, write only the fields that are set and differ, and are safe to repeat, as are
-// the Remove calls. Reading needs Sys.Audit on "/", and writing Sys.Console.
+// the Delete and Remove calls. Reading needs Sys.Audit on "/", and writing Sys.Console.
 type HAService struct{ c *Client }
 
 // HAState is what HA is asked to do with a VM.

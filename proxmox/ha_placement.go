@@ -78,8 +78,8 @@ func (s *HAService) EnsureGroup(ctx context.Context, want HAGroup) error {
 	return s.ensure(ctx, haEntry{collection: "groups", idKey: "group", id: want.Name, want: f})
 }
 
-// RemoveGroup deletes a group that no resource uses.
-func (s *HAService) RemoveGroup(ctx context.Context, name string) error {
+// DeleteGroup deletes a group that no resource uses.
+func (s *HAService) DeleteGroup(ctx context.Context, name string) error {
 	return unless(s.c.write(ctx, http.MethodDelete, pathOf("cluster", "ha", "groups", name), nil), ErrNotFound)
 }
 
@@ -200,7 +200,7 @@ func (r HARule) completeUpdate(have record, update form) error {
 	return nil
 }
 
-// RemoveRule deletes a rule.
-func (s *HAService) RemoveRule(ctx context.Context, name string) error {
+// DeleteRule deletes a rule.
+func (s *HAService) DeleteRule(ctx context.Context, name string) error {
 	return unless(s.c.write(ctx, http.MethodDelete, pathOf("cluster", "ha", "rules", name), nil), ErrNotFound)
 }

@@ -47,12 +47,12 @@ func TestVersion8PlacesByGroups(t *testing.T) {
 		assert.Equal(t, []proxmox.HAGroup{group}, groups)
 
 		l.settles(func() error { return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, Group: "rack"}) })
-		assert.ErrorContains(t, l.HA.RemoveGroup(l.ctx, "rack"), "used by service 'vm:101'")
+		assert.ErrorContains(t, l.HA.DeleteGroup(l.ctx, "rack"), "used by service 'vm:101'")
 		l.settles(func() error {
 			return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 101, Group: proxmox.NoHAGroup})
 		})
 		for range 2 {
-			require.NoError(t, l.HA.RemoveGroup(l.ctx, "rack"))
+			require.NoError(t, l.HA.DeleteGroup(l.ctx, "rack"))
 		}
 	}, onVersion(proxmoxtest.Version84))
 }
@@ -90,7 +90,7 @@ func TestVersion9PlacesByRules(t *testing.T) {
 		assert.ErrorContains(t, l.HA.EnsureRule(l.ctx, lone), "less than two resources")
 
 		for range 2 {
-			require.NoError(t, l.HA.RemoveRule(l.ctx, "pin"))
+			require.NoError(t, l.HA.DeleteRule(l.ctx, "pin"))
 		}
 		assert.ErrorIs(t, l.HA.EnsureGroup(l.ctx, proxmox.HAGroup{Name: "rack"}), proxmox.ErrUnsupported)
 	}, underHA)

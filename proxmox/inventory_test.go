@@ -36,12 +36,12 @@ func TestRecordedClusterRepliesDecode(t *testing.T) {
 	resources, err := client.Cluster.Resources(ctx, proxmox.ResourceOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, proxmox.GuestResource{
-		VMID: 371, Node: "pve1", Tags: []string{"b", "a"}, Pool: "p1", Known: true, Name: "123", Status: "stopped", CPUs: 2,
-		MaxMemoryBytes: 2 << 30, DiskSize: disks.GiB,
+		VMID: 371, Node: "pve1", Tags: []string{"b", "a"}, Pool: "p1", Known: true, Name: "123", State: "stopped", CPUs: 2,
+		MemoryBytes: 2 << 30, DiskSize: disks.GiB,
 	}, resources.Guests[0])
 	assert.True(t, resources.Guests[2].Template)
 	assert.Equal(t, proxmox.StorageResource{
-		Name: "imgonly", Node: "pve1", Type: "dir", Content: []proxmox.Content{"images"}, Available: true, Known: true,
+		Name: "imgonly", Node: "pve1", Type: "dir", Content: []proxmox.Content{"images"}, Active: true, Known: true,
 		Used: 17294630912, Total: 270553174016,
 	}, resources.Storages[0])
 
@@ -51,8 +51,8 @@ func TestRecordedClusterRepliesDecode(t *testing.T) {
 	nodes[0].Fingerprint = ""
 	assert.Equal(t, resources.Nodes[0], nodes[0])
 	assert.Equal(t, proxmox.NodeResource{
-		Name: "pve1", Status: "online", Online: true, Known: true, CPUs: 2, CPU: 1, MemoryBytes: 3853885440,
-		MaxMemoryBytes: 25273536512, Uptime: 2155 * time.Second,
+		Name: "pve1", State: "online", Online: true, Known: true, CPUs: 2, CPULoad: 1, UsedMemoryBytes: 3853885440,
+		MemoryBytes: 25273536512, Uptime: 2155 * time.Second,
 	}, nodes[0])
 
 	status, err := client.Cluster.Status(ctx)
@@ -65,9 +65,9 @@ func TestRecordedClusterRepliesDecode(t *testing.T) {
 	node, err := client.Nodes.Status(ctx, "pve1")
 	require.NoError(t, err)
 	assert.Equal(t, "9.1.1", node.Version.String())
-	assert.Equal(t, [3]float64{5.03, 4.13, 3.61}, node.Load)
+	assert.Equal(t, [3]float64{5.03, 4.13, 3.61}, node.LoadAverage)
 	assert.Contains(t, node.CPUFlags, "avx2")
-	assert.EqualValues(t, 25273536512, node.MaxMemoryBytes)
+	assert.EqualValues(t, 25273536512, node.MemoryBytes)
 
 	next, err := client.Cluster.NextID(ctx)
 	require.NoError(t, err)
@@ -82,7 +82,7 @@ func TestRecordedStorageRepliesDecode(t *testing.T) {
 	local, err := client.Storage.Status(ctx, "pve1", "local")
 	require.NoError(t, err)
 	assert.Equal(t, storages[1], local)
-	assert.Equal(t, disks.Size(80496840704), local.Available)
+	assert.Equal(t, disks.Size(80496840704), local.Free)
 
 	config, err := client.Storage.Config(ctx, "only2")
 	require.NoError(t, err)
@@ -107,7 +107,7 @@ func TestRecordedStorageRepliesDecode(t *testing.T) {
 func TestMissingFiguresAreNotTakenForZero(t *testing.T) {
 	fresh, err := onRecording(t, "types", "resources before the next status broadcast").Cluster.Resources(t.Context(), proxmox.ResourceOptions{})
 	require.NoError(t, err)
-	assert.Equal(t, proxmox.GuestResource{VMID: 372, Node: "pve2", Status: "unknown"}, fresh.Guests[1])
+	assert.Equal(t, proxmox.GuestResource{VMID: 372, Node: "pve2", State: "unknown"}, fresh.Guests[1])
 
 	hidden, err := onRecording(t, "errors-auth", "token without privileges").Nodes.List(t.Context())
 	require.NoError(t, err)
@@ -118,7 +118,7 @@ func TestMissingFiguresAreNotTakenForZero(t *testing.T) {
 func TestANodeThatIsDownKeepsItsGuestsInTheListing(t *testing.T) {
 	resources, err := onRecording(t, "node-offline", "pve2 offline").Cluster.Resources(t.Context(), proxmox.ResourceOptions{})
 	require.NoError(t, err)
-	assert.Equal(t, "offline", resources.Nodes[1].Status)
+	assert.Equal(t, proxmox.NodeOffline, resources.Nodes[1].State)
 	assert.False(t, resources.Nodes[1].Known)
 	assert.Equal(t, proxmox.VMRef{Node: "pve2", ID: 411}, resources.Guests[0].Ref())
 }
@@ -171,14 +171,14 @@ func TestAVolumeIsAllocatedCopiedAndDeleted(t *testing.T) {
 			_, err = client.Tasks.Wait(ctx, upid)
 			require.NoError(t, err)
 		}
-		id, err := client.Storage.Allocate(ctx, proxmox.Allocation{
+		id, err := client.Storage.AllocateVolume(ctx, proxmox.Allocation{
 			Node: "pve1", Storage: "local-lvm", VMID: 9999, Name: "vm-9999-data", Size: disks.GiB - 1,
 		})
 		require.NoError(t, err)
-		_, err = simtest.Client(t, c).Storage.Copy(ctx, "pve1", id, id, proxmox.CopyOptions{Node: "pve2"})
+		_, err = simtest.Client(t, c).Storage.CopyVolume(ctx, "pve1", id, id, proxmox.CopyVolumeOptions{Node: "pve2"})
 		assert.ErrorIs(t, err, proxmox.ErrRootOnly)
-		await(client.Storage.Copy(ctx, "pve1", id, id, proxmox.CopyOptions{Node: "pve2"}))
-		await(client.Storage.Delete(ctx, "pve1", id))
+		await(client.Storage.CopyVolume(ctx, "pve1", id, id, proxmox.CopyVolumeOptions{Node: "pve2"}))
+		await(client.Storage.DeleteVolume(ctx, "pve1", id))
 
 		left := c.Leaks()
 		require.Len(t, left, 1)

@@ -31,17 +31,17 @@ type NodeStatus struct {
 	Kernel  string
 	Uptime  time.Duration
 
-	CPUModel string
-	CPUFlags []string
-	CPUs     int // threads, over all sockets
-	Sockets  int
-	CPU      float64    // the share in use, 0 to 1
-	Load     [3]float64 // over 1, 5 and 15 minutes
+	CPUModel    string
+	CPUFlags    []string
+	CPUs        int // threads, over all sockets
+	Sockets     int
+	CPULoad     float64    // the share in use, 0 to 1
+	LoadAverage [3]float64 // over 1, 5 and 15 minutes
 
-	MemoryBytes    int64 // in use
-	MaxMemoryBytes int64
-	SwapBytes      int64 // in use
-	MaxSwapBytes   int64
+	MemoryBytes     int64 // in all
+	UsedMemoryBytes int64
+	SwapBytes       int64 // in all
+	UsedSwapBytes   int64
 }
 
 // Status asks a node for its state. It needs Sys.Audit on the node.
@@ -51,10 +51,10 @@ func (s *NodeService) Status(ctx context.Context, node string) (NodeStatus, erro
 	return NodeStatus{
 		Version: version, Kernel: string(r.KVersion), Uptime: r.Uptime.seconds(),
 		CPUModel: string(r.CPUInfo.Model), CPUFlags: splitList(r.CPUInfo.Flags), CPUs: int(r.CPUInfo.CPUs),
-		Sockets: int(r.CPUInfo.Sockets), CPU: float64(r.CPU),
-		Load:        [3]float64{float64(r.LoadAvg[0]), float64(r.LoadAvg[1]), float64(r.LoadAvg[2])},
-		MemoryBytes: int64(r.Memory.Used), MaxMemoryBytes: int64(r.Memory.Total),
-		SwapBytes: int64(r.Swap.Used), MaxSwapBytes: int64(r.Swap.Total),
+		Sockets: int(r.CPUInfo.Sockets), CPULoad: float64(r.CPU),
+		LoadAverage:     [3]float64{float64(r.LoadAvg[0]), float64(r.LoadAvg[1]), float64(r.LoadAvg[2])},
+		UsedMemoryBytes: int64(r.Memory.Used), MemoryBytes: int64(r.Memory.Total),
+		UsedSwapBytes: int64(r.Swap.Used), SwapBytes: int64(r.Swap.Total),
 	}, err
 }
 

@@ -52,7 +52,7 @@ func (s *NodeService) nodeMap(ctx context.Context, endpoint *transport.Host) (no
 		}
 		for _, node := range nodes {
 			m.pins[node.Name], _ = transport.ParseFingerprint(node.Fingerprint)
-			m.offline[node.Name] = node.Status == "offline"
+			m.offline[node.Name] = node.State == NodeOffline
 		}
 		if len(nodes) == 1 {
 			return m, nil

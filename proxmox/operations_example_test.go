@@ -29,7 +29,7 @@ func Example() {
 		log.Fatal(err)
 	}
 	vm := proxmox.VMRef{Node: "pve2", ID: 100}
-	await(client.VMs.Clone(ctx, template.Ref, proxmox.CloneOptions{VMID: vm.ID, Name: "web-1", Node: vm.Node}))
+	await(client.VMs.Clone(ctx, template.Ref, vm.ID, proxmox.CloneOptions{Name: "web-1", Node: vm.Node}))
 
 	want := []disks.Want{{Slot: disks.Boot, Size: 20 * disks.GiB}}
 	for range 2 {

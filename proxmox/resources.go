@@ -47,46 +47,56 @@ type GuestResource struct {
 	Pool      string // empty without Pool.Audit
 	HAState   string // empty unless it is an HA resource
 
-	Known          bool // the fields below were reported
-	Name           string
-	Status         string // "running", "stopped", "unknown", …
-	Template       bool
-	CPUs           int
-	CPU            float64 // the share of its CPUs in use, 0 to 1
-	MemoryBytes    int64   // in use
-	MaxMemoryBytes int64
-	DiskSize       disks.Size // of the boot disk
-	Uptime         time.Duration
+	Known           bool // the fields below were reported
+	Name            string
+	State           PowerState // a paused VM is listed as running; [VMUnknown] without figures
+	Template        bool
+	CPUs            int
+	CPULoad         float64 // the share of its CPUs in use, 0 to 1
+	MemoryBytes     int64   // in all
+	UsedMemoryBytes int64
+	DiskSize        disks.Size // of the boot disk
+	Uptime          time.Duration
 }
 
 // Ref returns where the guest is.
 func (g GuestResource) Ref() VMRef { return VMRef{Node: g.Node, ID: g.VMID} }
 
+// NodeState says whether a node is up.
+type NodeState string
+
+// The states of a node.
+const (
+	NodeOnline  NodeState = "online"
+	NodeOffline NodeState = "offline"
+	NodeUnknown NodeState = "unknown" // a member of the cluster that sends no figures
+)
+
 // NodeResource is a node.
 type NodeResource struct {
 	Name        string
-	Status      string // "online", "offline", or "unknown" for a member that sends no figures
-	Online      bool
+	State       NodeState
+	Online      bool // State is [NodeOnline]
 	Maintenance bool // HA is moving guests away from it; it stays online
 	// Fingerprint is the SHA-256 of the certificate that the node serves. Only [NodeService.List] gives it.
 	Fingerprint string
 
-	Known          bool // the figures below were reported: the node is up, and the caller has Sys.Audit on it
-	CPUs           int
-	CPU            float64 // the share in use, 0 to 1
-	MemoryBytes    int64   // in use
-	MaxMemoryBytes int64
-	Uptime         time.Duration
+	Known           bool // the figures below were reported: the node is up, and the caller has Sys.Audit on it
+	CPUs            int
+	CPULoad         float64 // the share in use, 0 to 1
+	MemoryBytes     int64   // in all
+	UsedMemoryBytes int64
+	Uptime          time.Duration
 }
 
 // StorageResource is a storage as one node sees it. A shared one has an entry for each node, so do not add them up.
 type StorageResource struct {
-	Name      string
-	Node      string
-	Type      string // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
-	Content   []Content
-	Shared    bool
-	Available bool
+	Name    string
+	Node    string
+	Type    string // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
+	Content []Content
+	Shared  bool
+	Active  bool // mounted or connected, as the node last reported
 
 	Known       bool // the sizes were reported
 	Used, Total disks.Size
@@ -215,25 +225,25 @@ func (r *resourceRow) integer(key []byte) *flexInt {
 func (r *resourceRow) guest() GuestResource {
 	return GuestResource{
 		VMID: int(r.vmid), Node: r.node, Container: r.kind != "qemu", Lock: r.lock, Tags: splitList(r.tags),
-		Pool: r.pool, HAState: r.haState, Known: r.maxMem > 0, Name: string(r.name), Status: r.status,
-		Template: bool(r.template), CPUs: int(r.cpus), CPU: float64(r.cpu), MemoryBytes: int64(r.mem),
-		MaxMemoryBytes: int64(r.maxMem), DiskSize: disks.Size(r.maxDisk), Uptime: r.uptime.seconds(),
+		Pool: r.pool, HAState: r.haState, Known: r.maxMem > 0, Name: string(r.name), State: PowerState(r.status),
+		Template: bool(r.template), CPUs: int(r.cpus), CPULoad: float64(r.cpu), UsedMemoryBytes: int64(r.mem),
+		MemoryBytes: int64(r.maxMem), DiskSize: disks.Size(r.maxDisk), Uptime: r.uptime.seconds(),
 	}
 }
 
 func (r *resourceRow) nodeResource() NodeResource {
 	online := r.status == "online"
 	return NodeResource{
-		Name: r.node, Status: r.status, Online: online, Maintenance: strings.EqualFold(r.haState, "maintenance"),
-		Fingerprint: string(r.fingerprint), Known: online && r.maxMem > 0, CPUs: int(r.cpus), CPU: float64(r.cpu),
-		MemoryBytes: int64(r.mem), MaxMemoryBytes: int64(r.maxMem), Uptime: r.uptime.seconds(),
+		Name: r.node, State: NodeState(r.status), Online: online, Maintenance: strings.EqualFold(r.haState, "maintenance"),
+		Fingerprint: string(r.fingerprint), Known: online && r.maxMem > 0, CPUs: int(r.cpus), CPULoad: float64(r.cpu),
+		UsedMemoryBytes: int64(r.mem), MemoryBytes: int64(r.maxMem), Uptime: r.uptime.seconds(),
 	}
 }
 
 func (r *resourceRow) storageResource() StorageResource {
 	return StorageResource{
 		Name: r.storage, Node: r.node, Type: r.plugin, Content: parseContent(r.content), Shared: bool(r.shared),
-		Available: r.status == "available", Known: r.maxDisk > 0, Used: disks.Size(r.disk), Total: disks.Size(r.maxDisk),
+		Active: r.status == "available", Known: r.maxDisk > 0, Used: disks.Size(r.disk), Total: disks.Size(r.maxDisk),
 	}
 }
 

@@ -53,7 +53,7 @@ type StorageStatus struct {
 	Enabled bool // on this node
 	Active  bool // mounted or connected; the sizes are zero otherwise
 
-	Total, Used, Available disks.Size
+	Total, Used, Free disks.Size
 }
 
 type storageRow struct {
@@ -68,7 +68,7 @@ func (r storageRow) status() StorageStatus {
 	return StorageStatus{
 		Name: string(r.Storage), Type: string(r.Type), Content: parseContent(r.Content), Shared: bool(r.Shared),
 		Enabled: unlessDenied(r.Enabled), Active: unlessDenied(r.Active),
-		Total: disks.Size(r.Total), Used: disks.Size(r.Used), Available: disks.Size(r.Avail),
+		Total: disks.Size(r.Total), Used: disks.Size(r.Used), Free: disks.Size(r.Avail),
 	}
 }
 

@@ -185,7 +185,7 @@ func TestUploadFailsWhenTheTargetDoesNotListTheVolume(t *testing.T) {
 	onFakeClock(t, withoutDelays(), func(t *testing.T, c *proxmoxtest.Cluster) {
 		admin := simtest.Client(t, c)
 		c.AddFault(proxmoxtest.Fault{Path: "/nodes/pve2/storage/cephfs/content", Nth: 1, Hook: func(proxmoxtest.Request) {
-			_, err := admin.Storage.Delete(t.Context(), "pve1", "cephfs:iso/a.iso")
+			_, err := admin.Storage.DeleteVolume(t.Context(), "pve1", "cephfs:iso/a.iso")
 			assert.NoError(t, err)
 		}})
 		id, err := simtest.Client(t, c).Storage.Upload(t.Context(), isoUpload("pve2", "cephfs", "a.iso"))

@@ -46,9 +46,8 @@ func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts C
 	return s.c.startTask(ctx, http.MethodPost, nodePath(ref.Node, "qemu"), f)
 }
 
-// CloneOptions are the arguments of [VMService.Clone]. Only VMID is required.
+// CloneOptions are the optional arguments of [VMService.Clone].
 type CloneOptions struct {
-	VMID        int // of the new VM; see [ClusterService.NextID]
 	Name        string
 	Description string
 	Node        string // where the new VM goes; another node than the source's needs shared storage
@@ -58,14 +57,15 @@ type CloneOptions struct {
 	Storage        string       // for a full clone; unset keeps each disk's storage
 	Format         disks.Format // for a full clone
 	Snapshot       string       // of the source, to clone instead of its present state
-	BandwidthKiBps int
+	BandwidthKiBps int          // unset leaves the limit to the cluster's settings
 }
 
-// Clone copies a VM or template. The copy gets new MACs and a new SMBIOS UUID. Until the task ends it is a locked
-// placeholder on the source's node. If the ID is taken, the call or its task fails with [ErrExists].
-func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) (UPID, error) {
+// Clone copies a VM or template to a new VMID; see [ClusterService.NextID]. The copy gets new MACs and a new SMBIOS
+// UUID. Until the task ends it is a locked placeholder on the source's node. If the ID is taken, the call or its task
+// fails with [ErrExists].
+func (s *VMService) Clone(ctx context.Context, source VMRef, vmid int, opts CloneOptions) (UPID, error) {
 	opts.Name = strings.TrimSpace(opts.Name)
-	err := cmp.Or(checkVMID(opts.VMID), checkSetting("name", opts.Name), checkSetting("description", opts.Description))
+	err := cmp.Or(checkVMID(vmid), checkSetting("name", opts.Name), checkSetting("description", opts.Description))
 	if err != nil {
 		return "", fmt.Errorf("cannot clone %s: %w", source, err)
 	}
@@ -75,7 +75,7 @@ func (s *VMService) Clone(ctx context.Context, source VMRef, opts CloneOptions) 
 		}
 		opts.Full = new(true)
 	}
-	f := form{}.number("newid", opts.VMID).text("name", opts.Name).text("description", opts.Description).
+	f := form{}.number("newid", vmid).text("name", opts.Name).text("description", opts.Description).
 		text("pool", opts.Pool).optFlag("full", opts.Full).text("storage", opts.Storage).text("format", string(opts.Format)).
 		text("snapname", opts.Snapshot).number("bwlimit", opts.BandwidthKiBps)
 	if opts.Node != source.Node {
@@ -110,7 +110,7 @@ type MigrateOptions struct {
 	WithLocalDisks bool              // needed for a running VM with disks that are not shared
 	Storage        string            // where local disks go on the target; unset keeps their storage's name
 	StorageMap     map[string]string // the same, by source storage; it goes before Storage
-	BandwidthKiBps int
+	BandwidthKiBps int               // unset leaves the limit to the cluster's settings
 }
 
 // Migrate moves a VM to another node, after which ref is stale and local volumes may have new IDs.

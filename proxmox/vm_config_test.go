@@ -271,9 +271,9 @@ func TestSSHKeysArePlainOnBothSidesAndEncodedOnTheWire(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		file := "\ufeff" + publicKey + "\r\n\r\n" + publicKey + "=&; 100%\r\n"
 		l.settles(func() error {
-			return l.VMs.Update(l.ctx, labStopped, &proxmox.VMConfig{CloudInit: proxmox.CloudInit{SSHKeys: []string{file}}})
+			return l.VMs.Update(l.ctx, labStopped, &proxmox.VMConfig{CloudInit: proxmox.CloudInit{SSHAuthorizedKeys: []string{file}}})
 		})
 		assert.True(t, strings.HasPrefix(l.stored(labStopped).Config["sshkeys"], encodedKey+"%0A"))
-		assert.Equal(t, []string{publicKey, publicKey + "=&; 100%"}, l.config(labStopped).CloudInit.SSHKeys)
+		assert.Equal(t, []string{publicKey, publicKey + "=&; 100%"}, l.config(labStopped).CloudInit.SSHAuthorizedKeys)
 	})
 }

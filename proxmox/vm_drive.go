@@ -44,7 +44,7 @@ type MoveDiskOptions struct {
 	Storage        string
 	Format         disks.Format // one that the storage lacks silently becomes its default
 	DeleteSource   bool         // without it, the old volume stays as an unused disk
-	BandwidthKiBps int
+	BandwidthKiBps int          // unset leaves the limit to the cluster's settings
 
 	TargetVMID   int        // a VM on the same node that takes the disk over
 	TargetSlot   disks.Slot // a free slot of that VM; unset means the same slot

@@ -66,7 +66,7 @@ func TestFindOneWantsExactlyOne(t *testing.T) {
 
 func TestFindSeesThroughTheStaleList(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
-		l.done(l.VMs.Clone(l.ctx, labTemplate, proxmox.CloneOptions{VMID: 200, Name: "fresh"}))
+		l.done(l.VMs.Clone(l.ctx, labTemplate, 200, proxmox.CloneOptions{Name: "fresh"}))
 		assert.Equal(t, []int{200}, l.foundIDs(l.VMs.Find(l.ctx, proxmox.VMSelector{Name: "fresh"})))
 
 		require.NoError(t, l.VMs.Update(l.ctx, labRunning, &proxmox.VMConfig{Name: "renamed"}))
@@ -81,7 +81,7 @@ func TestEveryNodesCopyOfATemplateIsFound(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		config := keyValues{"template": "1", "tags": "debian-13", "scsi0": "local-lvm:2"}
 		require.NoError(t, l.cluster.AddVM(proxmoxtest.VM{VMID: 9001, Node: "pve2", Config: config}))
-		l.done(l.VMs.Clone(l.ctx, labTemplate, proxmox.CloneOptions{VMID: 200})) // which inherits the tag
+		l.done(l.VMs.Clone(l.ctx, labTemplate, 200, proxmox.CloneOptions{})) // which inherits the tag
 		found, err := l.VMs.Templates(l.ctx, proxmox.VMSelector{Tags: []string{"debian-13"}})
 		require.Equal(t, []int{9000, 9001}, l.foundIDs(found, err))
 		assert.Equal(t, "pve2", found[1].Ref.Node)

@@ -137,7 +137,7 @@ func TestTheRealServersVMRepliesAreRead(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, proxmox.VMStatus{
 		Ref: ref, Name: "123", State: proxmox.VMStopped, QEMUState: "stopped", Tags: []string{"b", "a"}, Agent: true, CPUs: 2,
-		MaxMemoryBytes: 2 << 30,
+		MemoryBytes: 2 << 30,
 	}, status)
 
 	pool, err := client.Pools.Get(t.Context(), "p1")
@@ -147,9 +147,9 @@ func TestTheRealServersVMRepliesAreRead(t *testing.T) {
 
 func TestCloudInitSettingsAreSpeltAsTheRealServerTookThem(t *testing.T) {
 	want := &proxmox.VMConfig{CloudInit: proxmox.CloudInit{
-		SSHKeys:       []string{publicKey, publicKey + "2"},
-		Nameservers:   []netip.Addr{netip.MustParseAddr("192.0.2.53"), netip.MustParseAddr("192.0.2.54")},
-		SearchDomains: []string{"example.test"},
+		SSHAuthorizedKeys: []string{publicKey, publicKey + "2"},
+		Nameservers:       []netip.Addr{netip.MustParseAddr("192.0.2.53"), netip.MustParseAddr("192.0.2.54")},
+		SearchDomains:     []string{"example.test"},
 		IPConfigs: map[int]proxmox.IPConfig{
 			0: {IPv4: netip.MustParsePrefix("192.0.2.10/24"), Gateway4: netip.MustParseAddr("192.0.2.1")},
 		},

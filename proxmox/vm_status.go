@@ -14,7 +14,8 @@ type PowerState string
 const (
 	VMStopped PowerState = "stopped"
 	VMRunning PowerState = "running"
-	VMPaused  PowerState = "paused" // its process exists but executes nothing; [VMStatus.QEMUState] says why
+	VMPaused  PowerState = "paused"  // its process exists but executes nothing; [VMStatus.QEMUState] says why
+	VMUnknown PowerState = "unknown" // only in a [GuestResource]
 )
 
 // VMStatus is a VM's state as its node sees it now.
@@ -30,11 +31,11 @@ type VMStatus struct {
 	HAManaged bool   // the VM is an HA resource
 	HAState   string // where the HA manager has got to, such as "started", "request_stop", "migrate" or "error"
 
-	Uptime         time.Duration
-	CPUs           int
-	CPULoad        float64 // from 0 to 1, over all CPUs
-	MemoryBytes    int64
-	MaxMemoryBytes int64
+	Uptime          time.Duration
+	CPUs            int
+	CPULoad         float64 // from 0 to 1, over all CPUs
+	MemoryBytes     int64   // in all
+	UsedMemoryBytes int64
 }
 
 type vmStatusRow struct {
@@ -58,7 +59,7 @@ func (r vmStatusRow) status(ref VMRef) VMStatus {
 		Ref: ref, Name: string(r.Name), State: state, QEMUState: string(r.QMPStatus), Lock: string(r.Lock),
 		Template: bool(r.Template), Tags: splitList(r.Tags), Agent: bool(r.Agent),
 		HAManaged: bool(r.HA.Managed), HAState: string(r.HA.State), Uptime: r.Uptime.seconds(),
-		CPUs: int(r.CPUs), CPULoad: float64(r.CPU), MemoryBytes: int64(r.Mem), MaxMemoryBytes: int64(r.MaxMem),
+		CPUs: int(r.CPUs), CPULoad: float64(r.CPU), UsedMemoryBytes: int64(r.Mem), MemoryBytes: int64(r.MaxMem),
 	}
 }
 

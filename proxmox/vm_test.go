@@ -142,11 +142,11 @@ func TestDestroyRightAfterAnHAStopIsRefusedUntilTheVMIsDown(t *testing.T) {
 
 func TestASharedTemplateReachesLocalStorageOnAnotherNodeByMigration(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
-		opts := proxmox.CloneOptions{VMID: 200, Name: "copy", Node: "pve2", Storage: "local-lvm"}
-		assert.ErrorContains(t, l.outcome(l.VMs.Clone(l.ctx, labTemplate, opts)), "non-shared storage")
+		opts := proxmox.CloneOptions{Name: "copy", Node: "pve2", Storage: "local-lvm"}
+		assert.ErrorContains(t, l.outcome(l.VMs.Clone(l.ctx, labTemplate, 200, opts)), "non-shared storage")
 
 		opts.Node, opts.Storage = "pve1", "ceph"
-		l.done(l.VMs.Clone(l.ctx, labTemplate, opts))
+		l.done(l.VMs.Clone(l.ctx, labTemplate, 200, opts))
 		ref := proxmox.VMRef{Node: "pve1", ID: 200}
 		l.done(l.VMs.MoveDisk(l.ctx, ref, "scsi0", proxmox.MoveDiskOptions{Storage: "local-lvm", DeleteSource: true}))
 		l.done(l.VMs.Migrate(l.ctx, ref, "pve2", proxmox.MigrateOptions{StorageMap: keyValues{"local-lvm": "local-lvm"}}))
@@ -159,7 +159,7 @@ func TestASharedTemplateReachesLocalStorageOnAnotherNodeByMigration(t *testing.T
 func TestALostRaceForAVMIDIsErrExists(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		for _, taken := range []proxmox.VMRef{labStopped, labRunning} { // refused in the reply, and in the task
-			assert.ErrorIs(t, l.outcome(l.VMs.Clone(l.ctx, labTemplate, proxmox.CloneOptions{VMID: taken.ID})), proxmox.ErrExists)
+			assert.ErrorIs(t, l.outcome(l.VMs.Clone(l.ctx, labTemplate, taken.ID, proxmox.CloneOptions{})), proxmox.ErrExists)
 		}
 	})
 }

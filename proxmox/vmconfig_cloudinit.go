@@ -18,13 +18,13 @@ type CloudInit struct {
 	User string
 	// Password is plain or a crypt hash. Proxmox never gives it back, so it is empty after a read, and setting it always
 	// counts as a change. cfg.Get("cipassword") tells whether there is one, and cfg.Set("cipassword", "") removes it.
-	Password      Password
-	SSHKeys       []string // plain public keys, as in authorized_keys; an entry may be a whole file of them
-	Nameservers   []netip.Addr
-	SearchDomains []string
-	Upgrade       *bool            // upgrade packages on the first boot; Proxmox's default is true
-	IPConfigs     map[int]IPConfig // by the number of the NIC
-	Custom        CloudInitSnippets
+	Password          Password
+	SSHAuthorizedKeys []string // plain public keys, as in authorized_keys; an entry may be a whole file of them
+	Nameservers       []netip.Addr
+	SearchDomains     []string
+	Upgrade           *bool            // upgrade packages on the first boot; Proxmox's default is true
+	IPConfigs         map[int]IPConfig // by the number of the NIC
+	Custom            CloudInitSnippets
 }
 
 // CloudInitType is the format of the generated drive.
@@ -42,7 +42,7 @@ func (c *CloudInit) properties() []property {
 		wordProperty("citype", &c.Type),
 		textProperty("ciuser", &c.User),
 		c.Password.property(),
-		scalarProperty("sshkeys", &c.SSHKeys, decodeSSHKeys, encodeSSHKeys),
+		scalarProperty("sshkeys", &c.SSHAuthorizedKeys, decodeSSHKeys, encodeSSHKeys),
 		scalarProperty("nameserver", &c.Nameservers, decodeAddresses, encodeAddresses),
 		listProperty("searchdomain", &c.SearchDomains, " "),
 		flagProperty("ciupgrade", &c.Upgrade),

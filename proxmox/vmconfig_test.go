@@ -55,7 +55,7 @@ func everyField() *proxmox.VMConfig {
 		PCI:    map[int]proxmox.PCIDevice{1: {Mapping: "gpu", PCIe: new(true), ROMBar: new(false), PrimaryGPU: new(false), MDev: "m-1"}},
 		USB:    map[int]proxmox.USBDevice{2: {Host: "spice", USB3: new(true)}},
 		CloudInit: proxmox.CloudInit{
-			Type: proxmox.CloudInitNoCloud, User: "ops", SSHKeys: []string{publicKey, publicKey + "2"}, Upgrade: new(false),
+			Type: proxmox.CloudInitNoCloud, User: "ops", SSHAuthorizedKeys: []string{publicKey, publicKey + "2"}, Upgrade: new(false),
 			Nameservers:   []netip.Addr{netip.MustParseAddr("192.0.2.53"), netip.MustParseAddr("2001:db8::53")},
 			SearchDomains: []string{"a.example", "b.example"},
 			IPConfigs: map[int]proxmox.IPConfig{
@@ -266,8 +266,8 @@ func TestValidateNamesTheKeyAndTheFault(t *testing.T) {
 		"is not a unicast MAC":                      nic(proxmox.NIC{MAC: net.HardwareAddr{1, 0, 0, 0, 0, 1}}),
 		`net0: the rate is "NaN"`:                   nic(proxmox.NIC{RateMBps: math.NaN()}),
 		"ciuser: must not hold a line break":        ci(proxmox.CloudInit{User: "a\nargs: -S"}),
-		"sshkeys: holds a private key":              ci(proxmox.CloudInit{SSHKeys: []string{"-----BEGIN OPENSSH PRIVATE KEY-----\nb3Bl"}}),
-		"sshkeys: line 2 is not an OpenSSH":         ci(proxmox.CloudInit{SSHKeys: []string{publicKey, "~/.ssh/id.pub"}}),
+		"sshkeys: holds a private key":              ci(proxmox.CloudInit{SSHAuthorizedKeys: []string{"-----BEGIN OPENSSH PRIVATE KEY-----\nb3Bl"}}),
+		"sshkeys: line 2 is not an OpenSSH":         ci(proxmox.CloudInit{SSHAuthorizedKeys: []string{publicKey, "~/.ssh/id.pub"}}),
 		"and not a snippet":                         ci(proxmox.CloudInit{Custom: proxmox.CloudInitSnippets{User: "local:iso/x.iso"}}),
 		"ip can be only one of":                     ip(proxmox.IPConfig{IPv4: v4, DHCP4: true}),
 		"an IPv4 gateway needs a static":            ip(proxmox.IPConfig{DHCP4: true, Gateway4: v4.Addr()}),

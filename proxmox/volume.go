@@ -16,12 +16,12 @@ import (
 type Volume struct {
 	ID      disks.VolumeID
 	Content Content
-	Format  string     // "raw", "qcow2", "iso", …
-	Size    disks.Size // for a disk, as the guest sees it
-	Used    disks.Size // zero where the storage does not say
-	VMID    int        // of the owner; zero for none
-	Parent  string     // the base of a linked clone
-	Created time.Time  // zero where the storage does not say
+	Format  disks.Format // of a disk; for a file its kind, such as "iso"
+	Size    disks.Size   // for a disk, as the guest sees it
+	Used    disks.Size   // zero where the storage does not say
+	VMID    int          // of the owner; zero for none
+	Parent  string       // the base of a linked clone
+	Created time.Time    // zero where the storage does not say
 }
 
 // VolumeOptions narrows [StorageService.Volumes]. The zero value lists everything.
@@ -37,8 +37,9 @@ type volumeRow struct {
 
 func (r volumeRow) volume() Volume {
 	return Volume{
-		ID: disks.VolumeID(r.VolID), Content: Content(r.Content), Format: string(r.Format), Size: disks.Size(r.Size),
-		Used: disks.Size(r.Used), VMID: int(r.VMID), Parent: string(r.Parent), Created: r.CTime.time(),
+		ID: disks.VolumeID(r.VolID), Content: Content(r.Content), Format: disks.Format(r.Format),
+		Size: disks.Size(r.Size), Used: disks.Size(r.Used), VMID: int(r.VMID), Parent: string(r.Parent),
+		Created: r.CTime.time(),
 	}
 }
 
@@ -70,8 +71,8 @@ func volumePath(node string, id disks.VolumeID) apiPath {
 	return nodePath(node, "storage", id.Storage(), "content").joinSlashed(string(id))
 }
 
-// Delete destroys a volume, even one that a VM uses. Deleting a file needs Datastore.Allocate.
-func (s *StorageService) Delete(ctx context.Context, node string, id disks.VolumeID) (UPID, error) {
+// DeleteVolume destroys a volume, even one that a VM uses. Deleting a file needs Datastore.Allocate.
+func (s *StorageService) DeleteVolume(ctx context.Context, node string, id disks.VolumeID) (UPID, error) {
 	return s.c.startTask(ctx, http.MethodDelete, volumePath(node, id), nil)
 }
 
@@ -85,8 +86,8 @@ type Allocation struct {
 	Format  disks.Format // empty for the name's extension, or the storage's default
 }
 
-// Allocate creates a disk and returns its ID. It takes no task.
-func (s *StorageService) Allocate(ctx context.Context, a Allocation) (disks.VolumeID, error) {
+// AllocateVolume creates a disk and returns its ID. It takes no task.
+func (s *StorageService) AllocateVolume(ctx context.Context, a Allocation) (disks.VolumeID, error) {
 	if err := checkVMID(a.VMID); err != nil {
 		return "", err
 	}
@@ -99,14 +100,16 @@ func (s *StorageService) Allocate(ctx context.Context, a Allocation) (disks.Volu
 	return call[disks.VolumeID](ctx, s.c, http.MethodPost, nodePath(a.Node, "storage", a.Storage, "content"), f)
 }
 
-// CopyOptions adjusts [StorageService.Copy].
-type CopyOptions struct {
+// CopyVolumeOptions adjusts [StorageService.CopyVolume].
+type CopyVolumeOptions struct {
 	Node string // that gets the copy; empty for the source's
 }
 
-// Copy copies a disk to a new name, on the same storage of the same or another node. Proxmox calls this experimental,
+// CopyVolume copies a disk to a new name, on the same storage of the same or another node. Proxmox calls this experimental,
 // and allows it only to root@pam.
-func (s *StorageService) Copy(ctx context.Context, node string, from, to disks.VolumeID, opts CopyOptions) (UPID, error) {
+func (s *StorageService) CopyVolume(
+	ctx context.Context, node string, from, to disks.VolumeID, opts CopyVolumeOptions,
+) (UPID, error) {
 	if to.Storage() != from.Storage() || strings.TrimSpace(to.Name()) == "" {
 		return "", invalidf("%q cannot be copied to %q: a copy stays on the storage of its source", from, to)
 	}

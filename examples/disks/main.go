@@ -71,7 +71,7 @@ func clone(ctx context.Context, client *proxmox.Client, template proxmox.VMRef) 
 	if vm.ID, err = client.Cluster.NextID(ctx); err != nil {
 		return vm, err
 	}
-	task, err := client.VMs.Clone(ctx, template, proxmox.CloneOptions{VMID: vm.ID, Name: "disks-example"})
+	task, err := client.VMs.Clone(ctx, template, vm.ID, proxmox.CloneOptions{Name: "disks-example"})
 	if err == nil {
 		_, err = client.Tasks.Wait(ctx, task)
 	}

@@ -65,7 +65,7 @@ func (r *run) cleanUp(ctx context.Context) error {
 		case r.used[vmid]:
 			errs = append(errs, fmt.Errorf("the disk %s on %s has outlived its VM", f.id, f.node))
 		case slices.ContainsFunc(r.fileMarks, func(mark string) bool { return strings.Contains(f.id.Name(), mark) }):
-			task, err := r.client.Storage.Delete(ctx, f.node, f.id)
+			task, err := r.client.Storage.DeleteVolume(ctx, f.node, f.id)
 			if err == nil {
 				_, err = r.client.Tasks.Wait(ctx, task)
 			}
@@ -109,11 +109,11 @@ func TestCleanUpReportsADiskThatOutlivedItsVM(t *testing.T) {
 	r := begin(t, target)
 	on := r.storesFor(t, proxmox.ContentImages)[0]
 	vmid := r.blankVM(t, "leaky", on).ID
-	stray, err := r.client.Storage.Allocate(r.ctx, proxmox.Allocation{
+	stray, err := r.client.Storage.AllocateVolume(r.ctx, proxmox.Allocation{
 		Node: on.node, Storage: on.Name, VMID: vmid, Name: fmt.Sprintf("vm-%d-stray", vmid), Size: disks.MiB,
 	})
 	require.NoError(t, err)
 
 	require.ErrorContains(t, r.cleanUp(r.ctx), string(stray))
-	require.NoError(t, r.await(r.client.Storage.Delete(r.ctx, on.node, stray)))
+	require.NoError(t, r.await(r.client.Storage.DeleteVolume(r.ctx, on.node, stray)))
 }

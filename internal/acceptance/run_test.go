@@ -113,7 +113,7 @@ func (r *run) discover(t *testing.T) {
 	require.NoError(t, err)
 	for _, node := range nodes {
 		if !node.Online {
-			t.Logf("%s is %s, and is left out", node.Name, node.Status)
+			t.Logf("%s is %s, and is left out", node.Name, node.State)
 			continue
 		}
 		r.nodes = append(r.nodes, node.Name)

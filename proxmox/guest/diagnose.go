@@ -43,11 +43,11 @@ type inquiry struct {
 }
 
 func (q *inquiry) see(cause Cause, format string, args ...any) {
-	q.Seen = append(q.Seen, Finding{cause, fmt.Sprintf(format, args...)})
+	q.Seen = append(q.Seen, Clue{cause, fmt.Sprintf(format, args...)})
 }
 
 func (q *inquiry) guess(cause Cause, format string, args ...any) {
-	q.Guessed = append(q.Guessed, Finding{cause, fmt.Sprintf(format, args...)})
+	q.Guessed = append(q.Guessed, Clue{cause, fmt.Sprintf(format, args...)})
 }
 
 func (q *inquiry) skip(what string, why any) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Cause names a finding, for programs. More may be added.
+// Cause names a clue, for programs. More may be added.
 type Cause string
 
 // What can be seen.
@@ -51,22 +51,22 @@ func (c Cause) failure() string {
 	return string(c)
 }
 
-// Finding is one observation or guess.
-type Finding struct {
+// Clue is one observation or guess.
+type Clue struct {
 	Cause Cause
 	// Message is for people, and holds nothing that the guest wrote.
 	Message string
 }
 
 // String returns the message.
-func (f Finding) String() string { return f.Message }
+func (c Clue) String() string { return c.Message }
 
 // Diagnosis says why a guest may not have come up.
 type Diagnosis struct {
 	// Seen holds facts, read from Proxmox or the guest.
-	Seen []Finding
+	Seen []Clue
 	// Guessed holds possible causes that fit the facts. None is confirmed.
-	Guessed []Finding
+	Guessed []Clue
 	// Unchecked says what could not be looked at, and why.
 	Unchecked []string
 	// Output is the relevant part of cloud-init's log if that could be read, else the end of the console.
@@ -75,11 +75,11 @@ type Diagnosis struct {
 
 // Has reports whether the cause was seen or guessed.
 func (d Diagnosis) Has(cause Cause) bool {
-	is := func(f Finding) bool { return f.Cause == cause }
+	is := func(f Clue) bool { return f.Cause == cause }
 	return slices.ContainsFunc(d.Seen, is) || slices.ContainsFunc(d.Guessed, is)
 }
 
-// String returns one line for each finding, without Output.
+// String returns one line for each clue, without Output.
 func (d Diagnosis) String() string {
 	if lines := d.lines(); len(lines) > 0 {
 		return strings.Join(lines, "\n")

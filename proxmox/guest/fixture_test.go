@@ -101,7 +101,7 @@ func as[E error](t testing.TB, err error) E {
 	return e
 }
 
-func causes(findings []guest.Finding) []guest.Cause {
+func causes(findings []guest.Clue) []guest.Cause {
 	var list []guest.Cause
 	for _, f := range findings {
 		list = append(list, f.Cause)

@@ -67,9 +67,9 @@ func (q *inquiry) lookAtStorage(s proxmox.StorageStatus, rootSuspect bool) {
 	if s.Type == "lvmthin" {
 		kind = "the LVM-thin pool"
 	}
-	space := fmt.Sprintf("%.1f of %.1f GiB free", float64(s.Available)/float64(disks.GiB), float64(s.Total)/float64(disks.GiB))
+	space := fmt.Sprintf("%.1f of %.1f GiB free", float64(s.Free)/float64(disks.GiB), float64(s.Total)/float64(disks.GiB))
 	// One per cent of a large storage is still plenty.
-	if s.Total > 0 && s.Available < min(s.Total/100, disks.GiB) {
+	if s.Total > 0 && s.Free < min(s.Total/100, disks.GiB) {
 		q.see(CauseStorageFull, "%s %s is full (%s)", kind, s.Name, space)
 	}
 	if s.Type == "lvmthin" && rootSuspect {

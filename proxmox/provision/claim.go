@@ -131,8 +131,8 @@ func (g *goal) emptyConfig() (*proxmox.VMConfig, error) {
 
 func (r *run) cloneOrCreate(ctx context.Context, d decision, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
 	if d.Clone != nil {
-		return r.p.client.VMs.Clone(ctx, d.template.ref, proxmox.CloneOptions{
-			VMID: ref.ID, Name: r.Name, Description: description, Pool: r.Pool,
+		return r.p.client.VMs.Clone(ctx, d.template.ref, ref.ID, proxmox.CloneOptions{
+			Name: r.Name, Description: description, Pool: r.Pool,
 			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
 		})
 	}

@@ -275,7 +275,7 @@ func TestTheDescriptionSurvivesTheRoundTripAndAnEditorsLineEnds(t *testing.T) {
 func TestAHandMadeCopyIsNotOursAndKeepsTheSeedItInherited(t *testing.T) {
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web())
-		w.await(w.client().VMs.Clone(w.ctx, vm.Ref, proxmox.CloneOptions{VMID: 100, Name: "copy"}))
+		w.await(w.client().VMs.Clone(w.ctx, vm.Ref, 100, proxmox.CloneOptions{Name: "copy"}))
 		assert.Equal(w, vm.Ref, w.ensure(web()).Ref)
 		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
 		assert.Equal(w, 100, w.only().VMID)

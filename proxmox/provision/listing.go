@@ -31,13 +31,15 @@ func (l *listing) has(vmid int) bool {
 
 // offline is false for a member that merely sends no figures, whose API may well answer.
 func (l *listing) offline(node string) bool {
-	return slices.ContainsFunc(l.Nodes, func(n proxmox.NodeResource) bool { return n.Name == node && n.Status == "offline" })
+	return slices.ContainsFunc(l.Nodes, func(n proxmox.NodeResource) bool {
+		return n.Name == node && n.State == proxmox.NodeOffline
+	})
 }
 
 func (l *listing) onlineNodes() []string {
 	var nodes []string
 	for _, n := range l.Nodes {
-		if n.Status != "offline" {
+		if n.State != proxmox.NodeOffline {
 			nodes = append(nodes, n.Name)
 		}
 	}
@@ -48,7 +50,7 @@ func (l *listing) onlineNodes() []string {
 func (l *listing) storageFor(node string, content proxmox.Content) (string, error) {
 	var local string
 	for _, s := range l.Storages {
-		if s.Node == node && s.Available && slices.Contains(s.Content, content) {
+		if s.Node == node && s.Active && slices.Contains(s.Content, content) {
 			if s.Shared {
 				return s.Name, nil
 			}

@@ -114,7 +114,7 @@ func TestAVMThatMayBeInUseIsNeverRecreated(t *testing.T) {
 			w.ensure(web())
 		},
 		"it was adopted": func(w *world) {
-			w.await(w.client().VMs.Clone(w.ctx, proxmox.VMRef{Node: "pve1", ID: templateID}, proxmox.CloneOptions{VMID: 100, Name: "web-1"}))
+			w.await(w.client().VMs.Clone(w.ctx, proxmox.VMRef{Node: "pve1", ID: templateID}, 100, proxmox.CloneOptions{Name: "web-1"}))
 			_, err := w.provisioner().Adopt(w.ctx, "web-1", 100)
 			require.NoError(w, err)
 		},

@@ -135,7 +135,7 @@ func (r *run) deliver(ctx context.Context, s *scene, seed rendered, slot disks.S
 		return addCloudInitDrive(next, slot, s.bootStorage())
 	default:
 		// A snippet that the template names would switch these settings off.
-		if c.Native.User != "" || c.Native.Password != "" || len(c.Native.SSHKeys) > 0 {
+		if c.Native.User != "" || c.Native.Password != "" || len(c.Native.SSHAuthorizedKeys) > 0 {
 			next.CloudInit.Custom.User = ""
 		}
 		if len(c.Native.IPConfigs) > 0 {
@@ -166,8 +166,7 @@ func (r *run) writeSnippets(ctx context.Context, s *scene, seed rendered, next *
 		return hopeless.errorf("%w", err)
 	}
 	for _, file := range files {
-		volume := disks.VolumeID(s.mark.seedStorage + ":snippets/" + file.Name)
-		if err := r.p.snippets.WriteSnippet(ctx, s.ref.Node, volume, file.Data); err != nil {
+		if err := r.p.snippets.WriteSnippet(ctx, s.ref.Node, disks.VolumeID(file.Volume), file.Data); err != nil {
 			return err
 		}
 	}

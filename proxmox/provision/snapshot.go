@@ -75,7 +75,7 @@ func (f focus) reserved(name string) (reserved bool) {
 
 // abandoned reports a VM that may be a clone whose run died before the tags were written: its ID follows from its name.
 func (f focus) abandoned(owner string, row proxmox.GuestResource) bool {
-	if row.Template || row.Status != "stopped" || tagLabel(row.Tags, nameTag) != "" {
+	if row.Template || row.State != proxmox.VMStopped || tagLabel(row.Tags, nameTag) != "" {
 		return false
 	}
 	id := identity{owner, normalise(row.Name)}
@@ -140,9 +140,9 @@ func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, 
 
 func (p *Provisioner) listedGuest(row proxmox.GuestResource) placement.Guest {
 	g := placement.Guest{
-		VMID: row.VMID, Node: row.Node, CPUs: row.CPUs, MemoryMiB: int(disks.Size(row.MaxMemoryBytes) / disks.MiB),
-		Running: row.Status == "running", Template: row.Template, Container: row.Container,
-		Building: !row.Known || nameless(row) && row.Status != "running" || undecided(row.Lock),
+		VMID: row.VMID, Node: row.Node, CPUs: row.CPUs, MemoryMiB: int(disks.Size(row.MemoryBytes) / disks.MiB),
+		Running: row.State == proxmox.VMRunning, Template: row.Template, Container: row.Container,
+		Building: !row.Known || nameless(row) && row.State != proxmox.VMRunning || undecided(row.Lock),
 	}
 	if id := taggedIdentity(row.Tags); id.owner == p.owner && !undecided(row.Lock) {
 		if row.Template || !nameless(row) && normalise(row.Name) != id.name {
@@ -181,7 +181,7 @@ func (d *devices) mapsDevicesOn(node string) bool {
 func (d *devices) node(l *listing, row proxmox.NodeResource) placement.Node {
 	n := placement.Node{
 		Name: row.Name, Online: row.Online, Maintenance: row.Maintenance,
-		CPUs: row.CPUs, MemoryBytes: row.MaxMemoryBytes, FiguresHidden: row.Online && !row.Known,
+		CPUs: row.CPUs, MemoryBytes: row.MemoryBytes, FiguresHidden: row.Online && !row.Known,
 		BridgesUnknown: true, PCIMappingsUnknown: d.mappingsErr != nil,
 	}
 	if read := d.nodes[row.Name]; read != nil {
@@ -203,7 +203,7 @@ func (d *devices) node(l *listing, row proxmox.NodeResource) placement.Node {
 	for _, s := range l.Storages {
 		if s.Node == row.Name {
 			storage := placement.Storage{
-				Name: s.Name, Type: s.Type, Shared: s.Shared, Active: s.Available,
+				Name: s.Name, Type: s.Type, Shared: s.Shared, Active: s.Active,
 				TotalBytes: int64(s.Total), UsedBytes: int64(s.Used),
 			}
 			for _, content := range s.Content {

@@ -78,7 +78,7 @@ func (v *view) readStorages(ctx context.Context, node string) ([]proxmox.Storage
 	for _, s := range storages {
 		if s.Enabled {
 			rows = append(rows, proxmox.StorageResource{
-				Name: s.Name, Node: node, Type: s.Type, Content: s.Content, Shared: s.Shared, Available: s.Active,
+				Name: s.Name, Node: node, Type: s.Type, Content: s.Content, Shared: s.Shared, Active: s.Active,
 				Known: s.Active, Used: s.Used, Total: s.Total,
 			})
 		}

@@ -76,7 +76,7 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	}
 	var errs []error
 	for _, file := range strays {
-		task, err := p.client.Storage.Delete(ctx, file.Node, file.Volume)
+		task, err := p.client.Storage.DeleteVolume(ctx, file.Node, file.Volume)
 		if err == nil {
 			_, err = p.client.Tasks.Wait(ctx, task)
 		}
@@ -112,7 +112,7 @@ func (p *Provisioner) straySeeds(ctx context.Context, l *listing, name string) (
 	searched := map[string]bool{}
 	for _, s := range l.Storages {
 		key := l.storageKey(s.Node, s.Name)
-		if searched[key] || !s.Available || l.offline(s.Node) {
+		if searched[key] || !s.Active || l.offline(s.Node) {
 			continue
 		}
 		searched[key] = true
@@ -178,7 +178,7 @@ func (p *Provisioner) mayBeUsed(ctx context.Context, l *listing, volume disks.Vo
 func deleteSeedsStep(phase Phase, files []SeedFile) *step {
 	return &step{phase: phase, summary: "delete " + string(files[0].Volume), do: func(ctx context.Context, r *run) error {
 		for _, file := range files {
-			err := r.started(r.p.client.Storage.Delete(ctx, file.Node, file.Volume))
+			err := r.started(r.p.client.Storage.DeleteVolume(ctx, file.Node, file.Volume))
 			if err != nil && !errors.Is(err, proxmox.ErrNotFound) {
 				return err
 			}

@@ -53,7 +53,7 @@ func (t Template) mayBe(row proxmox.GuestResource) bool {
 	if t.VMID != 0 || t.Name != "" && tagLabel(row.Tags, nameTag) == t.Name {
 		return true
 	}
-	return row.Status != "running" && (t.Name == "" || nameless(row) || strings.EqualFold(row.Name, t.Name))
+	return row.State != proxmox.VMRunning && (t.Name == "" || nameless(row) || strings.EqualFold(row.Name, t.Name))
 }
 
 func (t Template) is(m *machine) bool {

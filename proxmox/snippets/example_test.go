@@ -28,8 +28,7 @@ func ExampleWriter_WriteSnippet() {
 		log.Fatal(err)
 	}
 	for _, file := range files {
-		volume := disks.VolumeID("local:snippets/" + file.Name)
-		if err := writer.WriteSnippet(context.Background(), "pve1", volume, file.Data); err != nil {
+		if err := writer.WriteSnippet(context.Background(), "pve1", disks.VolumeID(file.Volume), file.Data); err != nil {
 			log.Fatal(err)
 		}
 	}
