@@ -39,12 +39,16 @@ func (w wording) passing() wording {
 	return w
 }
 
+const quorumAdvice = "bring a majority of the nodes back, or use an endpoint among them"
+
 // wordings is searched in order, and the first match decides.
 var wordings = []wording{
 	// These read like a lock timeout, but come after the work has started.
 	failed(ErrOutcomeUnknown, `\.active\.lock' - got timeout|locked command timed out|^unexpected status$`, ""),
 
-	refused(ErrNoQuorum, `no quorum`, "bring a majority of the nodes back, or use an endpoint among them").passing(),
+	refused(ErrNoQuorum, `no quorum`, quorumAdvice).passing(),
+	// A config write does not check for a quorum. It finds the cluster's file system read-only.
+	failed(ErrNoQuorum, `unable to open file '/etc/pve/[^']*' - Permission denied`, quorumAdvice).passing(),
 	refused(ErrLockTimeout, `can't lock file .* got timeout|got lock request timeout`,
 		"another operation holds the lock, so try again").passing(),
 	refused(ErrLocked, `(VM|CT)( \d+)? is locked`,

@@ -46,8 +46,21 @@ func (r *HAResource) properties() []property {
 	return []property{
 		wordProperty("state", &r.State), textProperty("group", &r.Group), flagProperty("failback", &r.Failback),
 		countProperty("max_restart", &r.MaxRestart), countProperty("max_relocate", &r.MaxRelocate),
-		textProperty("comment", &r.Comment),
+		haCommentProperty(&r.Comment),
 	}
+}
+
+func haCommentProperty(comment *string) property {
+	return scalarProperty("comment", comment, haComment, strings.TrimSpace)
+}
+
+// haComment undoes the damage to the comments of resources and groups. Each time that Proxmox writes one with a
+// character beyond Latin-1, it saves their whole file as UTF-8, which it then reads as Latin-1.
+func haComment(text string) string {
+	if decoded := guestText(text); decoded != text {
+		return haComment(decoded)
+	}
+	return text
 }
 
 func haResourceOf(row record) HAResource {
@@ -207,6 +220,8 @@ func canonicalHAValue(key, value string) string {
 		return cmp.Or(value, NoHAGroup)
 	case "disable", "nofailback", "restricted", "strict":
 		return cmp.Or(value, "0")
+	case "comment":
+		return haComment(value)
 	case "nodes":
 		return priorityText(nodePriorities(value))
 	case "resources":

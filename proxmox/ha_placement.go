@@ -24,7 +24,7 @@ type HAGroup struct {
 func (g *HAGroup) properties() []property {
 	return []property{
 		nodesProperty(&g.Nodes), flagProperty("restricted", &g.Restricted), flagProperty("nofailback", &g.NoFailback),
-		textProperty("comment", &g.Comment),
+		haCommentProperty(&g.Comment),
 	}
 }
 

@@ -143,3 +143,23 @@ func TestAnHARuleThatCannotBeMetIsInvalid(t *testing.T) {
 		assert.Empty(t, rules[1].Problems)
 	}, underHA)
 }
+
+func TestHACommentsBeyondLatin1AreReadAsTheyWereWritten(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		for _, comment := range []string{"Zoë's 机器", "Zoë", "a – b"} {
+			l.settles(func() error { return l.HA.EnsureResource(l.ctx, proxmox.HAResource{VMID: 100, Comment: comment}) })
+			resource, err := l.HA.Resource(l.ctx, 100)
+			require.NoError(t, err)
+			assert.Equal(t, comment, resource.Comment)
+
+			group := proxmox.HAGroup{Name: "rack", Nodes: map[string]int{"pve1": 0}, Comment: comment}
+			l.settles(func() error { return l.HA.EnsureGroup(l.ctx, group) })
+			groups, err := l.HA.Groups(l.ctx)
+			require.NoError(t, err)
+			assert.Equal(t, []proxmox.HAGroup{group}, groups)
+		}
+		var stored struct{ Comment string }
+		require.NoError(t, l.Do(l.ctx, "GET", "/cluster/ha/resources/vm:100", nil, &stored))
+		assert.Equal(t, "a \u00e2\u0080\u0093 b", stored.Comment)
+	}, onVersion(proxmoxtest.Version84))
+}

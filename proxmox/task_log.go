@@ -1,7 +1,9 @@
 package proxmox
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"regexp"
 	"strconv"
 	"time"
@@ -13,18 +15,33 @@ type TaskLogOptions struct {
 	Limit int
 }
 
-// Log returns the lines that a task has written so far.
+// Log returns the lines that a task has written so far. If the node has no log of it, the error is [ErrNotFound].
 func (s *TaskService) Log(ctx context.Context, upid UPID, opts TaskLogOptions) ([]string, error) {
 	if upid == NoTask {
 		return nil, nil
 	}
-	type row struct{ T flexString }
 	f := form{}.number("start", opts.Start).set("limit", strconv.Itoa(opts.Limit))
-	rows, err := get[[]row](ctx, s.c, upid.path("log"), f)
+	rows, err := get[logRows](ctx, s.c, upid.path("log"), f)
 	if len(rows) == 1 && rows[0].T == "no content" {
 		return nil, nil // made up for an empty log
 	}
-	return convert(rows, func(r row) string { return string(r.T) }), err
+	if len(rows) == 1 && rows[0].T == "unable to open file - No such file or directory" {
+		return nil, notFoundf(ObjectTask, "%s has no log of the task %s", upid.Node(), upid)
+	}
+	return convert(rows, func(r logRow) string { return string(r.T) }), err
+}
+
+type logRow struct{ T flexString }
+
+// logRows also takes the bare row with which version 8 reports a log that it cannot open.
+type logRows []logRow
+
+func (r *logRows) UnmarshalJSON(data []byte) error {
+	if bytes.HasPrefix(data, []byte("{")) {
+		*r = make(logRows, 1)
+		return json.Unmarshal(data, &(*r)[0])
+	}
+	return json.Unmarshal(data, (*[]logRow)(r))
 }
 
 // TaskProgress is a line of a task's log.

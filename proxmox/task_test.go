@@ -350,3 +350,15 @@ func TestTasksAreListedAndStopped(t *testing.T) {
 		assert.False(t, stopped[0].Ended.IsZero())
 	})
 }
+
+func TestTheLogOfAnUnknownTaskIsNotFound(t *testing.T) {
+	for _, version := range []proxmoxtest.Version{proxmoxtest.Version84, proxmoxtest.Version91} {
+		cfg := withoutDelays()
+		cfg.Version = version
+		onFakeClock(t, cfg, func(t *testing.T, c *proxmoxtest.Cluster) {
+			const upid = "UPID:pve2:00000001:00000001:6A000000:qmstart:100:root@pam:"
+			_, err := simtest.Client(t, c).Tasks.Log(t.Context(), upid, proxmox.TaskLogOptions{})
+			assert.ErrorIs(t, err, proxmox.ErrNotFound, version)
+		})
+	}
+}

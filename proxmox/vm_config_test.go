@@ -277,3 +277,17 @@ func TestSSHKeysArePlainOnBothSidesAndEncodedOnTheWire(t *testing.T) {
 		assert.Equal(t, []string{publicKey, publicKey + "=&; 100%"}, l.config(labStopped).CloudInit.SSHAuthorizedKeys)
 	})
 }
+
+func TestAConfigWriteWithoutAQuorumSaysSo(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		cfg := l.config(labStopped)
+		cfg.Cores = 4
+		l.cluster.SetQuorumLost(true)
+		err := l.VMs.Update(l.ctx, labStopped, cfg)
+		assert.ErrorIs(t, err, proxmox.ErrNoQuorum)
+		assert.True(t, proxmox.Retryable(err))
+
+		l.cluster.SetQuorumLost(false)
+		require.NoError(t, l.VMs.Update(l.ctx, labStopped, cfg))
+	})
+}

@@ -103,7 +103,11 @@ func (c *Cluster) taskLog(r *request) (any, error) {
 	}
 	r.beside = object{"total": 1}
 	if t == nil {
-		return []object{{"n": 1, "t": "unable to open file - No such file or directory"}}, nil
+		row := object{"n": 1, "t": "unable to open file - No such file or directory"}
+		if c.version == Version84 {
+			return row, nil
+		}
+		return []object{row}, nil
 	}
 	if len(t.log) == 0 {
 		return []object{{"n": 1, "t": "no content"}}, nil

@@ -158,6 +158,15 @@ func (c *Cluster) listHAResources(r *request) (any, error) {
 	return sectionRows(c.haResourceSections()), nil
 }
 
+// asReadBack garbles a comment as HA's files do: one with a character beyond Latin-1 is saved as UTF-8, and read as
+// Latin-1.
+func (s section) asReadBack() section {
+	if _, err := textBytes(s["comment"]); err != nil {
+		s["comment"] = byteText([]byte(s["comment"]))
+	}
+	return s
+}
+
 // sectionRows lists backwards, since the real order is that of a hash and no client may rely on it.
 func sectionRows(sections []section) []object {
 	rows, digest := []object{}, digestOf(sections)
@@ -203,7 +212,7 @@ func (c *Cluster) createHAResource(r *request) (any, error) {
 			return failf("resource ID '%s' already defined", serviceID(vmid))
 		}
 		options := section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)
-		c.ops.haResources[vmid] = &haResource{section: options}
+		c.ops.haResources[vmid] = &haResource{section: options.asReadBack()}
 		c.haRequested(vmid)
 		return nil
 	})
@@ -230,7 +239,7 @@ func (c *Cluster) updateHAResource(r *request) (any, error) {
 		}
 		next, err := h.edited(r, nil, haResourceOptions)
 		if err == nil {
-			h.section = next
+			h.section = next.asReadBack()
 			c.haRequested(vmid)
 		}
 		return err

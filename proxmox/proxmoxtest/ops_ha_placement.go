@@ -51,12 +51,12 @@ func sortedSections(sections map[string]section) []section {
 	return sorted
 }
 
-// withHashedNodes stores a group's nodes out of order, as the real server does.
-func withHashedNodes(group section) section {
+// storedGroup has its nodes out of order and its comment garbled, as on the real server.
+func storedGroup(group section) section {
 	nodes := slices.Compact(slices.Sorted(slices.Values(splitList(group["nodes"]))))
 	slices.Reverse(nodes)
 	group["nodes"] = strings.Join(nodes, ",")
-	return group
+	return group.asReadBack()
 }
 
 func (c *Cluster) listHAGroups(*request) (any, error) {
@@ -80,7 +80,7 @@ func (c *Cluster) createHAGroup(r *request) (any, error) {
 		if c.ops.haGroups[name] != nil {
 			return failf("ha group ID '%s' already defined", name)
 		}
-		c.ops.haGroups[name] = withHashedNodes(section{"type": "group"}.take(r, "group", "nodes").take(r, haGroupOptions...))
+		c.ops.haGroups[name] = storedGroup(section{"type": "group"}.take(r, "group", "nodes").take(r, haGroupOptions...))
 		return nil
 	})
 }
@@ -96,7 +96,7 @@ func (c *Cluster) updateHAGroup(r *request) (any, error) {
 		}
 		next, err := c.ops.haGroups[name].edited(r, []string{"nodes"}, haGroupOptions)
 		if err == nil {
-			c.ops.haGroups[name] = withHashedNodes(next)
+			c.ops.haGroups[name] = storedGroup(next)
 		}
 		return err
 	})

@@ -78,6 +78,8 @@ func (p *player) compare(e exchange, a answer) (differences []string) {
 	case field(field(want, "errors"), "checksum-algorithm") != nil:
 		want = map[string]any{"checksum-algorithm": "missing property - 'checksum' requires this property"}
 		got = field(got, "errors")
+	case strings.HasSuffix(e.Path, "/log") && e.Note == "unknown task": // 8.4 sends the row without its list
+		got = map[string]any{"data": []any{field(got, "data")}}
 	}
 	switch {
 	case strings.HasSuffix(e.Path, "/log") && !strings.Contains(e.Path, ":img"):
