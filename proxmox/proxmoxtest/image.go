@@ -125,10 +125,6 @@ func (s *storage) hasDisk(node string, vmid int, stem string) bool {
 // resize sets a disk's size, rounded up to the storage's unit. Only thick LVM takes the space at once.
 func (v *volume) resize(size int64) error {
 	s, unit := v.storage, kib
-	if s.Type == StorageDir && v.isBase() { // the file is immutable
-		return failf("command '/usr/bin/qemu-img resize '--preallocation=off' -f %s %s %d' failed: exit code 1",
-			v.format, v.path(), size)
-	}
 	switch s.Type {
 	case StorageLVM, StorageLVMThin:
 		unit = 4 * mib

@@ -249,11 +249,3 @@ func TestVersionsDifferInTheirKeys(t *testing.T) {
 		}, simtest.Invalid("PUT", "/nodes/pve1/qemu/100/config"))
 	}
 }
-
-func TestATemplatesDiskInADirectoryCannotGrow(t *testing.T) {
-	inVMLab(t, vmLabConfig(stoppedVM(vmKeys{"scsi0": "dir:1"})), func(t *testing.T, l vmLab) {
-		l.must("PUT 100/resize", "disk=scsi0", "size=2G")
-		l.must("POST 100/template")
-		assert.Contains(t, l.try("PUT 100/resize", "disk=scsi0", "size=3G"), "failed: exit code 1")
-	})
-}
