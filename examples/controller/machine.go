@@ -3,6 +3,7 @@ package main
 import (
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -80,7 +81,9 @@ func (l *MachineList) DeepCopy() *MachineList {
 // DeepCopyObject makes a MachineList a [runtime.Object].
 func (l *MachineList) DeepCopyObject() runtime.Object { return l.DeepCopy() }
 
-func addToScheme(scheme *runtime.Scheme) {
+func newScheme() (*runtime.Scheme, error) {
+	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(groupVersion, &Machine{}, &MachineList{})
 	metav1.AddToGroupVersion(scheme, groupVersion)
+	return scheme, corev1.AddToScheme(scheme)
 }

@@ -52,13 +52,16 @@ func run(owner string) error {
 
 // newManager shares one provisioner among all namespaces, so that machines which are placed at once see each other.
 func newManager(config *rest.Config, options ctrl.Options, vms *provision.Provisioner) (ctrl.Manager, error) {
-	options.Metrics = metrics.Options{BindAddress: "0"}
+	scheme, err := newScheme()
+	if err != nil {
+		return nil, err
+	}
+	options.Scheme, options.Metrics = scheme, metrics.Options{BindAddress: "0"}
 	// A cached machine would lack the status that was just written, and the cache would hold every Secret's data.
 	options.Client.Cache = &client.CacheOptions{DisableFor: []client.Object{&Machine{}, &corev1.Secret{}}}
 	manager, err := ctrl.NewManager(config, options)
 	if err != nil {
 		return nil, err
 	}
-	addToScheme(manager.GetScheme())
 	return manager, (&reconciler{kube: manager.GetClient(), vms: vms}).register(manager)
 }

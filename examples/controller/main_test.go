@@ -100,6 +100,8 @@ func TestAFailedBootstrapShowsItsModuleButNotItsOutput(t *testing.T) {
 	assert.True(t, w.vm(m).Running, "it is kept for inspection")
 
 	requests := len(w.pve.Requests())
+	m.Status.Progress = ""
+	require.NoError(t, w.kube.Status().Update(t.Context(), m))
 	assert.Never(t, func() bool { return len(w.pve.Requests()) > requests }, time.Second, poll, "a status write caused a step")
 
 	require.Len(t, w.seeds(), 1)

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
@@ -38,7 +37,6 @@ var apiServer *rest.Config // nil without the programs
 
 func TestMain(m *testing.M) {
 	ctrl.SetLogger(logr.Discard())
-	addToScheme(scheme.Scheme)
 	if os.Getenv("KUBEBUILDER_ASSETS") != "" {
 		env := &envtest.Environment{
 			CRDDirectoryPaths: []string{"config/crd.yaml"}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
@@ -80,7 +78,9 @@ func newWorld(t *testing.T) *world {
 	pve, err := proxmoxtest.Start(config)
 	require.NoError(t, err)
 	t.Cleanup(pve.Close)
-	kube, err := client.New(apiServer, client.Options{})
+	scheme, err := newScheme()
+	require.NoError(t, err)
+	kube, err := client.New(apiServer, client.Options{Scheme: scheme})
 	require.NoError(t, err)
 
 	w := &world{T: t, pve: pve, kube: kube, volumes: pve.Volumes()}
