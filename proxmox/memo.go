@@ -96,3 +96,10 @@ func (m *memo[K, V]) forget(key K) {
 		delete(m.entries, key)
 	}
 }
+
+// forgetAll drops everything, so that the next caller does not even share a look-up in progress.
+func (m *memo[K, V]) forgetAll() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	clear(m.entries)
+}

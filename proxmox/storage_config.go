@@ -52,14 +52,21 @@ func (s *StorageService) CreateConfig(ctx context.Context, config StorageConfig)
 	if err != nil {
 		return err
 	}
-	return s.c.write(ctx, http.MethodPost, pathOf("storage"), f)
+	return s.redefine(ctx, http.MethodPost, pathOf("storage"), f)
 }
 
 // DeleteConfig deletes the definition of a storage, with its permissions and its place in pools. The data stays where
 // it is, but Proxmox does not check that no VM uses it. It succeeds if there is no such storage, and needs
 // Datastore.Allocate on /storage.
 func (s *StorageService) DeleteConfig(ctx context.Context, storage string) error {
-	return unless(s.c.write(ctx, http.MethodDelete, pathOf("storage", storage), nil), ErrNotFound)
+	return unless(s.redefine(ctx, http.MethodDelete, pathOf("storage", storage), nil), ErrNotFound)
+}
+
+// redefine drops what uploads have learnt: the name may now be that of a storage which is shared no longer.
+func (s *StorageService) redefine(ctx context.Context, method string, p apiPath, f form) error {
+	defer s.facts.forgetAll()
+	defer s.routes.forgetAll()
+	return s.c.write(ctx, method, p, f)
 }
 
 // storageFields are the options that have a field, and so are never in Extra.

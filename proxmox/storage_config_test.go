@@ -49,6 +49,22 @@ func TestAStorageThatWasReadCanBeDefinedAgainAndStillHasItsFiles(t *testing.T) {
 	})
 }
 
+func TestAnUploadFollowsAStorageThatWasDefinedAnew(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		for _, want := range []proxmox.UploadRoute{proxmox.RouteShared, proxmox.RouteDirect} {
+			config := seedStorage()
+			config.Shared = want == proxmox.RouteShared
+			require.NoError(t, l.Storage.CreateConfig(l.ctx, config))
+			_, err := l.Storage.Upload(l.ctx, proxmox.Upload{
+				Node: "pve2", Storage: "seeds", Content: proxmox.ContentISO, Name: "a.iso", Body: bytes.NewReader([]byte("iso")), Size: 3,
+				Progress: func(p proxmox.UploadProgress) { assert.Equal(t, want, p.Route) },
+			})
+			require.NoError(t, err)
+			require.NoError(t, l.Storage.DeleteConfig(l.ctx, "seeds"))
+		}
+	})
+}
+
 func TestAStorageIsDefinedHoweverItIsTyped(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		require.NoError(t, l.Storage.CreateConfig(l.ctx, proxmox.StorageConfig{
