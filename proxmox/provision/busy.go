@@ -16,7 +16,7 @@ import (
 const lockPatience = 10 * time.Minute
 
 func makesVM(task proxmox.UPID) bool {
-	return slices.Contains([]string{"qmclone", "qmcreate", "qmrestore", "qmimport"}, task.Type())
+	return task.Type() == "qmclone" || task.Type() == "qmcreate"
 }
 
 // changesVM leaves out consoles, which are tasks for as long as they are open.

@@ -252,7 +252,7 @@ func TestEveryCrashConverges(t *testing.T) {
 	for i, l := range layouts(imagePath) {
 		for j, op := range []operation{create, change, destroy} {
 			for k, version := range versions {
-				if tr := (trial{l, version, op}); !(l.template && op == change) && (full || (i+j+k)%2 == 0) {
+				if tr := (trial{l, version, op}); (!l.template || op != change) && (full || (i+j+k)%2 == 0) {
 					cases += tr.sweep(t, func(all int) []int {
 						if full {
 							return random.Perm(all)

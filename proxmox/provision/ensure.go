@@ -97,7 +97,7 @@ func (p *Provisioner) EnsureAll(ctx context.Context, specs []Spec) []Result {
 	for i, spec := range specs {
 		g, err := p.check(spec, toVM)
 		if err == nil && seen[g.id] {
-			err = &SpecError{Name: g.Name, Fields: []FieldError{{"Name", "is also that of an earlier spec"}}}
+			err = &SpecError{Name: g.Name, Fields: []FieldError{{Field: "Name", Problem: "is also that of an earlier spec"}}}
 		}
 		if results[i] = (Result{Name: spec.Name, Err: err}); err == nil {
 			seen[g.id], runs[i] = true, p.newRun(g, "")

@@ -66,11 +66,8 @@ type SpecError struct {
 	Fields []FieldError
 }
 
-// FieldError is one fault of a spec.
-type FieldError struct {
-	Field   string // such as "Disks[1]" or "CloudInit.Config.Users[0].Name"
-	Problem string
-}
+// FieldError is one fault of a spec. Its Field is such as "Disks[1]" or "CloudInit.Config.Users[0].Name".
+type FieldError = cloudinit.FieldError
 
 // Error gives each fault on a line of its own.
 func (e *SpecError) Error() string {
@@ -115,7 +112,7 @@ func (e *ChangeError) Unwrap() error {
 type faults []FieldError
 
 func (f *faults) add(field, format string, args ...any) {
-	*f = append(*f, FieldError{field, fmt.Sprintf(format, args...)})
+	*f = append(*f, FieldError{Field: field, Problem: fmt.Sprintf(format, args...)})
 }
 
 func (f *faults) when(bad bool, field, format string, args ...any) {

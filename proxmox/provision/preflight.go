@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,23 +35,20 @@ type Finding struct {
 	Name    string // of the spec; empty for what concerns them all
 	Topic   Topic
 	Message string
-	Fix     string // a command, where there is one
-	// Warning marks what may work all the same. Missing privileges are warnings, since only the server can tell.
-	Warning bool
+	// Severity is a warning for what may work all the same. So it is for a missing privilege: only the server can tell.
+	Severity   cloudinit.Severity
+	Suggestion string // a command, where there is one
 }
 
-// String gives the finding on one line, and its fix on another.
+// String gives the finding on one line, and its suggestion on another.
 func (f Finding) String() string {
-	text := "error: "
-	if f.Warning {
-		text = "warning: "
-	}
+	text := string(f.Severity) + ": "
 	if f.Name != "" {
 		text += f.Name + ": "
 	}
 	text += fmt.Sprintf("%s: %s", f.Topic, f.Message)
-	if f.Fix != "" {
-		text += "\n    " + f.Fix
+	if f.Suggestion != "" {
+		text += "\n    " + f.Suggestion
 	}
 	return text
 }
@@ -59,7 +57,9 @@ func (f Finding) String() string {
 type Report []Finding
 
 // OK reports whether there is nothing worse than a warning.
-func (r Report) OK() bool { return !slices.ContainsFunc(r, func(f Finding) bool { return !f.Warning }) }
+func (r Report) OK() bool {
+	return !slices.ContainsFunc(r, func(f Finding) bool { return f.Severity == cloudinit.SeverityError })
+}
 
 // String gives the findings, or "nothing to report".
 func (r Report) String() string { return lines(r, "nothing to report") }
@@ -117,7 +117,10 @@ func (p *Provisioner) newPreflight(ctx context.Context, pci bool) (f *preflight,
 	return f, err
 }
 
-func (f *preflight) add(finding Finding) { f.report = append(f.report, finding) }
+func (f *preflight) add(finding Finding) {
+	finding.Severity = cmp.Or(finding.Severity, cloudinit.SeverityError)
+	f.report = append(f.report, finding)
+}
 
 func (f *preflight) fail(g *goal, topic Topic, format string, args ...any) {
 	f.add(Finding{Name: g.Name, Topic: topic, Message: fmt.Sprintf(format, args...)})
@@ -214,7 +217,7 @@ func (f *preflight) checkUserData(g *goal) {
 		return
 	}
 	for _, finding := range cloudinit.Lint(g.CloudInit.UserData) {
-		f.add(Finding{Name: g.Name, Topic: TopicUserData, Message: finding.String(), Warning: finding.Severity != cloudinit.SeverityError})
+		f.add(Finding{Name: g.Name, Topic: TopicUserData, Message: finding.String(), Severity: finding.Severity})
 	}
 }
 
@@ -248,7 +251,7 @@ func (f *preflight) checkPlacement(g *goal, w wish) placement.Decision {
 		f.fail(g, TopicCapacity, "%v", err)
 	}
 	for _, unchecked := range d.Unchecked {
-		f.add(Finding{Name: g.Name, Topic: TopicCapacity, Message: unchecked, Warning: true})
+		f.add(Finding{Name: g.Name, Topic: TopicCapacity, Message: unchecked, Severity: cloudinit.SeverityWarning})
 	}
 	return d
 }
@@ -280,7 +283,7 @@ func (f *preflight) lacks(g *goal, topic Topic, what, fix string, has func(place
 	if slices.ContainsFunc(f.snapshot.Nodes, func(n placement.Node) bool { return n.Online && has(n) }) {
 		return false
 	}
-	f.add(Finding{Name: g.Name, Topic: topic, Message: "no node has " + what + " that this caller can see", Fix: fix})
+	f.add(Finding{Name: g.Name, Topic: topic, Message: "no node has " + what + " that this caller can see", Suggestion: fix})
 	return true
 }
 
@@ -300,7 +303,7 @@ func (f *preflight) checkNodes(ctx context.Context) error {
 			message = fmt.Sprintf("%s is out of reach, so uploads to its local storage are relayed, one at a time: %v",
 				node.Name, reach.Reason)
 		}
-		f.add(Finding{Topic: TopicNode, Message: message, Warning: true})
+		f.add(Finding{Topic: TopicNode, Message: message, Severity: cloudinit.SeverityWarning})
 	}
 	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
 )
@@ -104,9 +105,9 @@ func (f *preflight) checkPrivileges() {
 		// The role has all that the path needs, since a grant there replaces what it inherits.
 		role := "Provision" + strings.TrimSuffix(notInRoleName.ReplaceAllString(path, "-"), "-")
 		f.add(Finding{
-			Topic: TopicPrivilege, Warning: true,
+			Topic: TopicPrivilege, Severity: cloudinit.SeverityWarning,
 			Message: fmt.Sprintf("on %s the caller seems to lack %s", path, strings.Join(missing, ", ")),
-			Fix: fmt.Sprintf("pveum role add %s --privs %s && pveum acl modify %s --roles %[1]s --users USER@REALM --tokens 'USER@REALM!NAME'",
+			Suggestion: fmt.Sprintf("pveum role add %s --privs %s && pveum acl modify %s --roles %[1]s --users USER@REALM --tokens 'USER@REALM!NAME'",
 				role, strings.Join(f.needs[path], ","), shellWord(path)),
 		})
 	}

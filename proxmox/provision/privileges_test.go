@@ -148,7 +148,7 @@ func TestPreflightsCommandsGrantWhatIsNeeded(t *testing.T) {
 		require.NoError(w, err)
 		assert.True(w, report.OK(), "privileges are advice: %s", report)
 		for _, finding := range report {
-			match := command.FindStringSubmatch(finding.Fix)
+			match := command.FindStringSubmatch(finding.Suggestion)
 			require.NotNil(w, match, finding)
 			grants = append(grants, proxmoxtest.Grant{Path: match[2], Privileges: strings.Split(match[1], ",")})
 		}

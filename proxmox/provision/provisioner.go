@@ -31,7 +31,8 @@ type Provisioner struct {
 }
 
 // SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
-// the same file again must be harmless. Files are deleted through the API.
+// the same file again must be harmless. Files are deleted through the API, which needs Datastore.Allocate, and which
+// does not see a hidden file that an interrupted write has left.
 type SnippetWriter interface {
 	WriteSnippet(ctx context.Context, node string, volume disks.VolumeID, data []byte) error
 }

@@ -103,7 +103,7 @@ func readAgain[T any](read func() (T, error)) (result T, err error) {
 			return result, err
 		}
 	}
-	return result, outage.errorf("the cluster's VMs keep moving: %v", err) //nolint:errorlint // must not match "not found"
+	return result, outage.errorf("the cluster's VMs keep moving: %v", err) // not wrapped: it must not match "not found"
 }
 
 // List returns the owner's VMs and templates, by name. One that is still being cloned is missing. VMs that cannot be
