@@ -35,7 +35,10 @@ func (s sizes) cluster() proxmoxtest.Config {
 }
 
 // fleet is a number of VMs to bring up to their start, so many at a time.
-type fleet struct{ vms, concurrency int }
+type fleet struct {
+	vms, concurrency int
+	seed             uint64 // of the tasks' times
+}
 
 // fleetRun is how a client did.
 type fleetRun struct {
@@ -47,7 +50,9 @@ type fleetRun struct {
 type fleetMaker func(context.Context, access) (work func() error, err error)
 
 func (f fleet) run(ctx context.Context, s sizes, prepare fleetMaker) (r fleetRun, err error) {
-	h, err := simulate(s.cluster(), func(a access) error {
+	cfg := s.cluster()
+	cfg.Seed = f.seed
+	h, err := simulate(cfg, func(a access) error {
 		work, err := prepare(ctx, a)
 		if err != nil {
 			return err
@@ -86,35 +91,47 @@ func (f fleet) withPvekit(ctx context.Context, a access) (func() error, error) {
 	}, err
 }
 
-func benchFleet(ctx context.Context, s sizes) (rows []row, err error) {
+func benchFleet(ctx context.Context, s sizes) ([]row, error) {
 	dir, err := os.MkdirTemp("", "pvekit-bench-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	for _, concurrency := range s.concurrencies {
-		f := fleet{s.fleet, concurrency}
-		ours, err := f.run(ctx, s, f.withPvekit)
-		if err != nil {
-			return nil, fmt.Errorf("pvekit: %w", err)
-		}
-		theirs, err := f.run(ctx, s, f.withPeer(dir))
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", peerName, err)
-		}
-		what := fmt.Sprintf("%d VMs, %d at a time: ", f.vms, concurrency)
-		rows = append(rows,
-			row{what + "time", seconds, ours.time, theirs.time, peerName, 0.65},
-			row{what + "time", seconds, ours.time, ours.tasksAlone, "tasks alone", 1.2},
-			row{what + "requests", count, ours.requests, theirs.requests, peerName, 0})
+	inTurns, err := fleet{vms: s.fleet, concurrency: s.concurrency}.compare(ctx, s, 1, dir)
+	if err != nil {
+		return nil, err
 	}
-	return rows, nil
+	atOnce, err := fleet{vms: s.fleet, concurrency: s.fleet}.compare(ctx, s, s.allAtOnceRuns, dir)
+	return append(inTurns, atOnce...), err
+}
+
+// compare gives the means of some runs with each client.
+func (f fleet) compare(ctx context.Context, s sizes, runs int, dir string) ([]row, error) {
+	var means [2]fleetRun
+	for f.seed = range uint64(runs) {
+		for i, prepare := range []fleetMaker{f.withPvekit, f.withPeer(dir)} {
+			r, err := f.run(ctx, s, prepare)
+			if err != nil {
+				return nil, fmt.Errorf("with %s: %w", []string{"pvekit", peerName}[i], err)
+			}
+			means[i].time += r.time / float64(runs)
+			means[i].tasksAlone += r.tasksAlone / float64(runs)
+			means[i].requests += r.requests / float64(runs)
+		}
+	}
+	ours, theirs := means[0], means[1]
+	what := fmt.Sprintf("%d VMs, %d at a time: ", f.vms, f.concurrency)
+	return []row{
+		{what + "time", seconds, ours.time, theirs.time, peerName, 0.65},
+		{what + "time", seconds, ours.time, ours.tasksAlone, "tasks alone", 1.2},
+		{what + "requests", count, ours.requests, theirs.requests, peerName, 0},
+	}, nil
 }
 
 func benchScale(ctx context.Context, s sizes) ([]row, error) {
 	var runs [2]fleetRun
 	for i, vms := range []int{s.fleet, s.largeFleet} {
-		f := fleet{vms, s.concurrencies[0]}
+		f := fleet{vms: vms, concurrency: s.concurrency}
 		var err error
 		if runs[i], err = f.run(ctx, s, f.withPvekit); err != nil {
 			return nil, err

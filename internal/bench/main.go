@@ -23,8 +23,9 @@ type sizes struct {
 	second        time.Duration // what stands for a second in the simulator's times
 	fleet         int
 	largeFleet    int
-	concurrencies []int // of the fleet; the first is also that of the large one
-	waits         int   // for each length of task
+	concurrency   int
+	allAtOnceRuns int // the slowest VM alone decides such a run, so one would be luck
+	waits         int // for each length of task
 	uploadBytes   int64
 	guests        int
 	rounds        int // of an upload or a listing
@@ -32,7 +33,7 @@ type sizes struct {
 
 func fullSize() sizes {
 	return sizes{
-		second: time.Second, fleet: 50, largeFleet: 500, concurrencies: []int{8, 50}, waits: 60,
+		second: time.Second, fleet: 50, largeFleet: 500, concurrency: 8, allAtOnceRuns: 5, waits: 60,
 		uploadBytes: 512 << 20, guests: 10_000, rounds: 15,
 	}
 }

@@ -18,14 +18,14 @@ func TestMain(m *testing.M) {
 
 func tinySize() sizes {
 	return sizes{
-		second: 10 * time.Millisecond, fleet: 2, largeFleet: 4, concurrencies: []int{2}, waits: 2,
+		second: 10 * time.Millisecond, fleet: 2, largeFleet: 4, concurrency: 2, allAtOnceRuns: 1, waits: 2,
 		uploadBytes: 1 << 20, guests: 20, rounds: 1,
 	}
 }
 
 // At this size the ratios mean nothing, so only their presence is checked.
 func TestEveryBenchmarkJudgesItsTargets(t *testing.T) {
-	for name, targets := range map[string]int{"fleet": 2, "wait": 3, "upload": 2, "resources": 3, "scale": 3} {
+	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var out strings.Builder

@@ -34,7 +34,9 @@ func (u unit) print(figure float64) string { return fmt.Sprintf(u.format, figure
 func (r row) ratio() float64 { return r.ours / r.base }
 
 // missed is also true when a figure is absent, which must not pass for a good one.
-func (r row) missed() bool { return r.target > 0 && (r.ours <= 0 || r.base <= 0 || r.ratio() > r.target) }
+func (r row) missed() bool {
+	return r.target > 0 && (r.ours <= 0 || r.base <= 0 || r.ratio() > r.target)
+}
 
 func (r row) verdict() string {
 	switch {
