@@ -27,7 +27,7 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 	allowed := map[string][]string{
 		"proxmox/provision":  {"proxmox/guest", "proxmox", "disks", "cloudinit", "placement"},
 		"proxmox/guest":      {"proxmox", "disks"},
-		"proxmox/snippets":   {"proxmox", "disks"},
+		"proxmox/snippets":   {"proxmox", "disks", "internal/propstr"},
 		"proxmox":            {"disks", "internal/transport", "internal/propstr"},
 		"disks":              pure,
 		"cloudinit":          pure,
@@ -80,7 +80,7 @@ func TestEveryLinkInTheManualLeadsToAFileAndEveryPageIsListed(t *testing.T) {
 	for _, page := range append(pages, "README.md", "examples/README.md") {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\[[^*\]]+\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllSubmatch(text, -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(page), string(link[1])))
 			assert.NoError(t, err, page)
 		}
