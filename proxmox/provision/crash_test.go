@@ -40,8 +40,8 @@ type layout struct {
 }
 
 func templatesOn(storage proxmoxtest.Storage, nodes ...string) func(*proxmoxtest.Config) {
+	storage.Content = []string{"images"}
 	return func(cfg *proxmoxtest.Config) {
-		storage.Content = []string{"images"}
 		cfg.Storages = []proxmoxtest.Storage{cfg.Storages[0], cfg.Storages[1], storage} // no shared place for a seed
 		base := cfg.VMs[0].Config
 		base["scsi0"], base["ide2"] = storage.Name+":2", storage.Name+":cloudinit"
