@@ -23,12 +23,14 @@ func TestConsoleShowsWhatIsPrintedUntilTheVMStops(t *testing.T) {
 		console, err := client.VMs.Console(t.Context(), agentVM, proxmox.ConsoleOptions{})
 		require.NoError(t, err)
 		defer console.Close()
+		stopped := make(chan error, 1)
 		time.AfterFunc(time.Hour, func() {
 			_, err := client.VMs.Stop(t.Context(), agentVM, proxmox.StopOptions{})
-			assert.NoError(t, err)
+			stopped <- err
 		})
 		text, err := io.ReadAll(console)
 		require.NoError(t, err)
+		require.NoError(t, <-stopped)
 		assert.Regexp(t, `(?s)^Gave up waiting.*\(initramfs\) $`, string(text), "neither the greeting nor earlier output")
 
 		_, err = client.VMs.Console(t.Context(), agentVM, proxmox.ConsoleOptions{})
