@@ -231,11 +231,11 @@ func TestThePlanOfANewVMIsWhatEnsureDoes(t *testing.T) {
 		for _, change := range plan {
 			fields = append(fields, change.Field)
 		}
-		assert.Equal(w, []string{"Name", "cores", "description", "memory", "tags", "scsi0", "CloudInit", "Power"}, fields)
+		assert.Equal(w, []string{"Name", "cores", "memory", "tags", "scsi0", "CloudInit", "Power"}, fields)
 		vm := w.ensure(web())
 		assert.Contains(w, plan[0].Description, vm.Ref.String())
 
-		plan, err = w.provisioner().Plan(w.ctx, web())
+		plan, err = w.provisioner().Plan(w.ctx, web(func(s *provision.Spec) { s.Ready.Agent = true }))
 		require.NoError(w, err)
 		assert.Equal(w, "no changes", plan.String())
 	})

@@ -30,7 +30,10 @@ func updateSteps(s *scene, phase Phase, next *proxmox.VMConfig, summary string) 
 	var changes []Change
 	var keys []string
 	for _, c := range diff {
-		changes, keys = append(changes, s.describeChange(c)), append(keys, c.Key)
+		keys = append(keys, c.Key)
+		if c.Key != "description" || userText(c.Old) != userText(c.New) { // the mark's bookkeeping is no change to plan
+			changes = append(changes, s.describeChange(c))
+		}
 	}
 	return []step{{
 		phase:   phase,
@@ -43,10 +46,7 @@ func updateSteps(s *scene, phase Phase, next *proxmox.VMConfig, summary string) 
 func (s *scene) describeChange(c proxmox.ConfigChange) Change {
 	change := Change{Field: c.Key, Description: c.String(), Impact: s.impact(c.NeedsRestart)}
 	if c.Key == "description" {
-		change.Description = "update the owner mark"
-		if userText(c.Old) != userText(c.New) {
-			change.Description = "change the description"
-		}
+		change.Description = "change the description"
 	}
 	return change
 }
