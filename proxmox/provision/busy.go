@@ -55,7 +55,7 @@ func (r *run) awaitIdle(ctx context.Context, phase Phase, vmid int, nodes ...str
 
 // guard stands before the first write to a VM that someone else, or an earlier run, may still be working on.
 func (r *run) guard(ctx context.Context, l *listing, m *machine, phase Phase) error {
-	if lock := m.config.Lock; lock != "" && lock != "suspended" { // a start or a destroy lifts that one
+	if lock := m.config.Lock; lock != "" && !m.hibernated() { // a start or a destroy lifts that one
 		return r.explainLock(ctx, l, lockedVM{m.ref, lock})
 	}
 	r.memory.LockedSince = 0

@@ -24,7 +24,7 @@ type scene struct {
 
 func (s *scene) running() bool { return s.status.State != proxmox.VMStopped }
 
-func (s *scene) hibernated() bool { return s.config.Lock == "suspended" }
+func (m *machine) hibernated() bool { return m.config.Lock == "suspended" }
 
 // choose observes the cluster and returns the next step, or nil when the goal is reached.
 func (r *run) choose(ctx context.Context) (*step, error) {

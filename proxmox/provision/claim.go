@@ -43,10 +43,9 @@ func (r *run) claim(ctx context.Context, s *survey, boot int) (*step, error) {
 	description := m.describe(r.Description)
 
 	next := &step{phase: PhaseCreating, summary: creation(d.Decision, vmid)}
-	arrival := proxmox.VMRef{Node: d.Node, ID: vmid}
+	arrival := proxmox.VMRef{Node: d.firstNode(), ID: vmid}
 	if d.Clone != nil {
-		arrival.Node = d.Clone.Target
-		next.busies = s.storageKey(d.Clone.Node, cmp.Or(d.Clone.Storage, (&scene{machine: d.template}).bootStorage()))
+		next.busies = s.storageKey(d.Clone.Node, cmp.Or(d.Clone.Storage, d.template.bootStorage()))
 	}
 	next.do = func(ctx context.Context, r *run) error {
 		if err := r.awaitIdle(ctx, PhaseCreating, vmid, arrival.Node, d.Node); err != nil {

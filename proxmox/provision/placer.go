@@ -37,6 +37,14 @@ type decision struct {
 	template *machine
 }
 
+// firstNode is where the VM appears, before any migration.
+func (d decision) firstNode() string {
+	if d.Clone != nil {
+		return d.Clone.Target
+	}
+	return d.Node
+}
+
 func (pl *placer) init(policy placement.Policy) (err error) {
 	pl.turn, pl.expires, pl.claims = newGate(1), map[string]time.Time{}, map[string]proxmox.UPID{}
 	pl.ledger, err = placement.NewLedger(policy)

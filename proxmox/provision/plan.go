@@ -154,10 +154,7 @@ func (r *run) planCreation(ctx context.Context, s *survey) (plan Plan, err error
 	if err != nil {
 		return nil, err
 	}
-	future.ref.Node = d.Node
-	if d.Clone != nil {
-		future.ref.Node = d.Clone.Target
-	}
+	future.ref.Node = d.firstNode()
 	if image, ok := r.Source.(Image); ok {
 		if future.image, err = image.volume(s.listing, d.Node); err != nil {
 			return nil, err

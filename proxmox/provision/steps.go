@@ -197,8 +197,8 @@ func (s *scene) impact(needsStop bool) Impact {
 	return InPlace
 }
 
-func (s *scene) bootStorage() string {
-	drive, _ := s.config.Disks.Boot()
+func (m *machine) bootStorage() string {
+	drive, _ := m.config.Disks.Boot()
 	volume, _ := drive.Volume()
 	return volume.Storage()
 }
