@@ -28,10 +28,11 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 		"proxmox/provision":  {"proxmox/guest", "proxmox", "disks", "cloudinit", "placement"},
 		"proxmox/guest":      {"proxmox", "disks"},
 		"proxmox/snippets":   {"proxmox", "disks", "internal/propstr"},
-		"proxmox":            {"disks", "internal/transport", "internal/propstr"},
+		"proxmox":            {"disks", "internal/transport", "internal/wire", "internal/propstr"},
 		"disks":              pure,
 		"cloudinit":          pure,
 		"placement":          pure,
+		"internal/wire":      {"internal/transport"},
 		"internal/transport": nil,
 	}
 	soleImporter := map[string]string{"github.com/go-resty/": "internal/transport", "golang.org/x/crypto/ssh": "proxmox/snippets"}

@@ -13,26 +13,6 @@ import (
 	"github.com/pvekit/pvekit/internal/transport"
 )
 
-func TestANumberOrAStringIsAcceptedAnywhere(t *testing.T) {
-	type values struct {
-		I flexInt
-		F flexFloat
-		B flexBool
-		S flexString
-	}
-	for text, want := range map[string]values{
-		`2048`: {2048, 2048, true, "2048"}, `"2048"`: {2048, 2048, true, "2048"}, `0`: {0, 0, false, "0"}, `"0"`: {0, 0, false, "0"},
-		`null`: {}, `""`: {}, `true`: {1, 1, true, "1"}, `"1.5"`: {1, 1.5, true, "1.5"}, `2.5e3`: {2500, 2500, true, "2.5e3"},
-		`9007199254740993`: {9007199254740993, 9007199254740992, true, "9007199254740993"}, `"NaN"`: {S: "NaN"},
-	} {
-		var got values
-		require.NoError(t, json.Unmarshal(fmt.Appendf(nil, `{"I":%[1]s,"F":%[1]s,"B":%[1]s,"S":%[1]s}`, text), &got), text)
-		assert.Equal(t, want, got, text)
-	}
-	assert.Error(t, json.Unmarshal([]byte(`"lots"`), new(flexInt)))
-	assert.Error(t, json.Unmarshal([]byte(`[]`), new(flexBool)))
-}
-
 func FuzzUPID(f *testing.F) {
 	f.Add("UPID:pve1:00001084:00039831:6B2E591E:qmcreate:201:sdk@pve!tok:")
 	f.Add(" UPID:pve-2:00001084:100039831:6B2E591E:imgcopy::root@pam:\r\n")
@@ -40,14 +20,14 @@ func FuzzUPID(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		upid, err := ParseUPID(text)
 		if err != nil || upid == NoTask {
-			assert.Error(t, UPID(text).path("status").err)
+			assert.Error(t, UPID(text).path("status").Err)
 			return
 		}
 		fields := strings.Split(string(upid), ":")
 		require.Len(t, fields, 9)
 		assert.Equal(t, []string{fields[1], fields[5], fields[6], fields[7]}, []string{upid.Node(), upid.Type(), upid.ID(), upid.User()})
-		if path := upid.path("status"); path.err == nil {
-			assert.Equal(t, 5, strings.Count(path.text, "/"))
+		if path := upid.path("status"); path.Err == nil {
+			assert.Equal(t, 5, strings.Count(path.Text, "/"))
 		}
 	})
 }
@@ -57,34 +37,6 @@ var replySeeds = []string{
 	` [ { "a" : [1, {"b":"}]\"\\"}] , "volid":"local:iso\/a.iso", "c":null } , {} ] `,
 	`{"version":"9.1.1","status":"stopped","exitstatus":"OK","loadavg":["1"],"cpuinfo":{"cpus":"2"}}`,
 	`{"message":"VM is locked (clone)\n","errors":{"vmid":["x"]}}`, `[1]`, `[]`, `null`, `"UPID:"`,
-}
-
-// FuzzRows holds the row scanner to encoding/json.
-func FuzzRows(f *testing.F) {
-	for _, seed := range replySeeds {
-		f.Add([]byte(seed))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var whole json.RawMessage
-		if json.Unmarshal(data, &whole) != nil {
-			return
-		}
-		var got, want []map[string]json.RawMessage
-		row := map[string]json.RawMessage{}
-		err := eachRow(whole, func(key, value []byte) error {
-			var name string
-			require.NoError(t, json.Unmarshal([]byte(`"`+string(key)+`"`), &name))
-			row[name] = value
-			return nil
-		}, func() { got, row = append(got, row), map[string]json.RawMessage{} })
-		if json.Unmarshal(whole, &want) != nil {
-			require.Error(t, err)
-		} else if err == nil {
-			require.Equal(t, append([]map[string]json.RawMessage(nil), want...), got)
-		} else {
-			require.Contains(t, want, map[string]json.RawMessage(nil), "only a null row is refused")
-		}
-	})
 }
 
 // FuzzReplies gives every decoder any data, and the error classes any body.

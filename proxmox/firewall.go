@@ -165,7 +165,7 @@ func (r FirewallRule) means(want form) bool {
 
 func (r FirewallRule) path(ref VMRef) apiPath {
 	if r.Digest == "" {
-		return apiPath{err: invalidf("the firewall rule has no digest: pass one that was read with Rules")}
+		return apiPath{Err: invalidf("the firewall rule has no digest: pass one that was read with Rules")}
 	}
 	return ref.path("firewall", "rules", strconv.Itoa(r.Position))
 }

@@ -79,7 +79,7 @@ func serviceVMID(sid string) int { return intOrZero(strings.TrimPrefix(sid, "vm:
 
 func haResourcePath(vmid int) apiPath {
 	if err := checkVMID(vmid); err != nil {
-		return apiPath{err: err}
+		return apiPath{Err: err}
 	}
 	return pathOf("cluster", "ha", "resources", serviceID(vmid))
 }
@@ -123,7 +123,7 @@ type HAMigrateOptions struct {
 // Migrate asks HA to move a VM. It returns once the request is filed; [VMService.WaitNode] awaits the move. If version
 // 9 says that a rule forbids it, the error is [ErrHAFailed].
 func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAMigrateOptions) error {
-	if err := nodePath(node).err; err != nil {
+	if err := asInvalid(nodePath(node).Err); err != nil {
 		return err
 	}
 	action := "migrate"
@@ -132,7 +132,7 @@ func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAM
 	}
 	reply, err := call[struct {
 		Blocking []record `json:"blocking-resources"`
-	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).join(action), form{}.set("node", node))
+	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).Join(action), form{}.set("node", node))
 	if len(reply.Blocking) > 0 {
 		blocker := reply.Blocking[0]
 		return localError(ErrHAFailed, "HA will not move VM %d to %s: blocked by %s (%s)", vmid, node, blocker["sid"],
@@ -160,12 +160,12 @@ func (e haEntry) encoded(f form) form {
 
 func (s *HAService) ensure(ctx context.Context, e haEntry) error {
 	all := pathOf("cluster", "ha", e.collection)
-	have, err := get[record](ctx, s.c, all.join(e.id), nil)
+	have, err := get[record](ctx, s.c, all.Join(e.id), nil)
 	if errors.Is(err, ErrNotFound) {
 		if err = s.c.write(ctx, http.MethodPost, all, e.encoded(e.creation())); !errors.Is(err, ErrExists) {
 			return err
 		}
-		have, err = get[record](ctx, s.c, all.join(e.id), nil) // someone else was quicker
+		have, err = get[record](ctx, s.c, all.Join(e.id), nil) // someone else was quicker
 	}
 	if err != nil {
 		return err
@@ -179,7 +179,7 @@ func (s *HAService) ensure(ctx context.Context, e haEntry) error {
 			return err
 		}
 	}
-	return s.c.write(ctx, http.MethodPut, all.join(e.id), e.encoded(update))
+	return s.c.write(ctx, http.MethodPut, all.Join(e.id), e.encoded(update))
 }
 
 // clearsHAOption is true for the values that are reached by deleting the option. Proxmox ignores disable=0.

@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+
+	"github.com/pvekit/pvekit/internal/wire"
 )
 
 // HAGroup is a set of nodes on which its resources are to run, on version 8. Zero fields are unset.
@@ -31,7 +33,7 @@ func (g *HAGroup) properties() []property {
 func nodesProperty(nodes *map[string]int) property {
 	return scalarProperty("nodes", nodes, nodePriorities, priorityText).checked(func() error {
 		for node, priority := range *nodes {
-			if !nodeName.MatchString(node) || priority < 0 {
+			if !wire.NodeName.MatchString(node) || priority < 0 {
 				return fmt.Errorf("%q with %d is not a node's name with a priority of 0 or more", node, priority)
 			}
 		}

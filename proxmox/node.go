@@ -49,7 +49,7 @@ func (s *NodeService) Status(ctx context.Context, node string) (NodeStatus, erro
 	r, err := get[nodeStatusReply](ctx, s.c, nodePath(node, "status"), nil)
 	version, _ := parseVersion(strings.TrimPrefix(string(r.PVEVersion), "pve-manager/"))
 	return NodeStatus{
-		Version: version, Kernel: string(r.KVersion), Uptime: r.Uptime.seconds(),
+		Version: version, Kernel: string(r.KVersion), Uptime: r.Uptime.Seconds(),
 		CPUModel: string(r.CPUInfo.Model), CPUFlags: splitList(r.CPUInfo.Flags), CPUs: int(r.CPUInfo.CPUs),
 		Sockets: int(r.CPUInfo.Sockets), CPULoad: float64(r.CPU),
 		LoadAverage:     [3]float64{float64(r.LoadAvg[0]), float64(r.LoadAvg[1]), float64(r.LoadAvg[2])},
@@ -80,7 +80,7 @@ type Reach struct {
 // Reach finds out whether a node can be dialled directly. That takes up to four requests and a few seconds, and the
 // answer is remembered for two minutes. The error is for a cluster that cannot be asked, or a node that it lacks.
 func (s *NodeService) Reach(ctx context.Context, node string) (Reach, error) {
-	if err := nodePath(node).err; err != nil {
+	if err := asInvalid(nodePath(node).Err); err != nil {
 		return Reach{}, err
 	}
 	way, err := s.way(ctx, node)

@@ -157,7 +157,7 @@ func WithInsecure() Option {
 func WithNodeEndpoint(node, endpoint string) Option {
 	return func(s *settings) error {
 		node := transport.Trim(node)
-		if err := nodePath(node).err; err != nil {
+		if err := asInvalid(nodePath(node).Err); err != nil {
 			return err
 		}
 		u, err := transport.ParseEndpoint(endpoint)

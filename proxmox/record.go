@@ -12,7 +12,7 @@ type record map[string]flexString
 
 func (r record) text(key string) string { return string(r[key]) }
 
-func (r record) time(key string) time.Time { return flexInt(intOrZero(r.text(key))).time() }
+func (r record) time(key string) time.Time { return flexInt(intOrZero(r.text(key))).Time() }
 
 func (r record) fill(properties []property) {
 	for _, p := range properties {

@@ -12,6 +12,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/pvekit/pvekit/internal/transport"
+	"github.com/pvekit/pvekit/internal/wire"
 )
 
 // Do calls any endpoint, with the same authentication, limits, retries and errors as the typed methods. The path is
@@ -20,6 +21,10 @@ import (
 //
 // Proxmox sends many numbers as strings, and [json.Number] takes both. Send booleans as 1 and 0.
 func (c *Client) Do(ctx context.Context, method, path string, params url.Values, out any) error {
+	if generated, ok := out.(*wire.Call); ok { // from proxmox/api; no other module can make one
+		_, err := c.send(ctx, generated.Path, generated.Request, generated.Out)
+		return err
+	}
 	method = strings.ToUpper(strings.TrimSpace(method))
 	switch method {
 	case http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete:
@@ -32,20 +37,20 @@ func (c *Client) Do(ctx context.Context, method, path string, params url.Values,
 	if method == http.MethodGet {
 		path = strings.TrimSuffix(path, "/") // in a write it may be an empty name, which would address the parent
 	}
-	p := parsePath(path)
-	req := transport.Request{Method: method, Params: params, Once: strings.HasSuffix(p.text, "/agent/exec-status")}
+	p := wire.ParsePath(path)
+	req := transport.Request{Method: method, Params: params, Once: strings.HasSuffix(p.Text, "/agent/exec-status")}
 	_, err := c.send(ctx, p, req, out)
 	return err
 }
 
 // send is the one way to the transport. It returns the host that answered.
 func (c *Client) send(ctx context.Context, p apiPath, req transport.Request, out any) (*transport.Host, error) {
-	if p.err != nil {
-		return nil, p.err
+	if p.Err != nil {
+		return nil, asInvalid(p.Err)
 	}
-	req.Path = p.text
+	req.Path = p.Text
 	if req.Node == "" {
-		req.Node = p.node
+		req.Node = p.Node
 	}
 	reply, err := c.transport.Do(ctx, req)
 	switch {
@@ -114,10 +119,10 @@ func (c *Client) startTask(ctx context.Context, method string, p apiPath, f form
 }
 
 func (c *Client) dialWebSocket(ctx context.Context, host *transport.Host, p apiPath, f form) (*websocket.Conn, error) {
-	if p.err != nil {
-		return nil, p.err
+	if p.Err != nil {
+		return nil, asInvalid(p.Err)
 	}
-	req := transport.Request{Method: http.MethodGet, Path: p.text, Params: url.Values(f), Host: host}
+	req := transport.Request{Method: http.MethodGet, Path: p.Text, Params: url.Values(f), Host: host}
 	conn, refusal, err := c.transport.DialWebSocket(ctx, req)
 	switch {
 	case err != nil:

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/wire"
 )
 
 // ResourceKind selects one part of [Resources].
@@ -116,7 +117,7 @@ func (r *resourcesReply) UnmarshalJSON(data []byte) error { return r.decode(data
 func (r *resourcesReply) decode(data []byte, kind string) error {
 	row, texts := resourceRow{kind: kind}, textPool{}
 	r.Guests = slices.Grow(r.Guests, bytes.Count(data, []byte(`"vmid"`))) // append would copy a long list five times
-	err := eachRow(data, func(key, value []byte) error {
+	err := wire.EachRow(data, func(key, value []byte) error {
 		if err := row.set(key, value, texts); err != nil {
 			return fmt.Errorf("%s: %w", key, err)
 		}
@@ -227,7 +228,7 @@ func (r *resourceRow) guest() GuestResource {
 		VMID: int(r.vmid), Node: r.node, Container: r.kind != "qemu", Lock: r.lock, Tags: splitList(r.tags),
 		Pool: r.pool, HAState: r.haState, Known: r.maxMem > 0, Name: string(r.name), State: PowerState(r.status),
 		Template: bool(r.template), CPUs: int(r.cpus), CPULoad: float64(r.cpu), UsedMemoryBytes: int64(r.mem),
-		MemoryBytes: int64(r.maxMem), DiskSize: disks.Size(r.maxDisk), Uptime: r.uptime.seconds(),
+		MemoryBytes: int64(r.maxMem), DiskSize: disks.Size(r.maxDisk), Uptime: r.uptime.Seconds(),
 	}
 }
 
@@ -236,7 +237,7 @@ func (r *resourceRow) nodeResource() NodeResource {
 	return NodeResource{
 		Name: r.node, State: NodeState(r.status), Online: online, Maintenance: strings.EqualFold(r.haState, "maintenance"),
 		Fingerprint: string(r.fingerprint), Known: online && r.maxMem > 0, CPUs: int(r.cpus), CPULoad: float64(r.cpu),
-		UsedMemoryBytes: int64(r.mem), MemoryBytes: int64(r.maxMem), Uptime: r.uptime.seconds(),
+		UsedMemoryBytes: int64(r.mem), MemoryBytes: int64(r.maxMem), Uptime: r.uptime.Seconds(),
 	}
 }
 

@@ -241,5 +241,5 @@ func (r taskRow) task() Task {
 	if r.EndTime == 0 && (r.Status == "" || strings.EqualFold(string(r.Status), "running")) {
 		return Task{UPID: r.UPID}
 	}
-	return Task{UPID: r.UPID, Done: true, ExitStatus: cmp.Or(string(r.Status), exitKilled), Ended: r.EndTime.time()}
+	return Task{UPID: r.UPID, Done: true, ExitStatus: cmp.Or(string(r.Status), exitKilled), Ended: r.EndTime.Time()}
 }

@@ -61,13 +61,13 @@ func (u UPID) User() string { return u.field(upidUser) }
 // Started returns when the task started, by its node's clock.
 func (u UPID) Started() time.Time {
 	seconds, _ := strconv.ParseInt(u.field(upidStart), 16, 64)
-	return flexInt(seconds).time()
+	return flexInt(seconds).Time()
 }
 
 func (u UPID) path(parts ...string) apiPath {
 	upid, err := ParseUPID(string(u))
 	if err != nil {
-		return apiPath{err: err}
+		return apiPath{Err: err}
 	}
-	return nodePath(upid.Node(), "tasks", string(upid)).join(parts...)
+	return nodePath(upid.Node(), "tasks", string(upid)).Join(parts...)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/transport"
+	"github.com/pvekit/pvekit/internal/wire"
 )
 
 // Upload describes a file to put on a storage.
@@ -112,7 +113,7 @@ func (u *uploader) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	u.params = form{}.set("content", string(u.Content))
-	if err = errors.Join(nodePath(u.Node, u.Storage).err, u.Checksum.addTo(u.params), u.checkBody()); err != nil {
+	if err = errors.Join(asInvalid(nodePath(u.Node, u.Storage).Err), u.Checksum.addTo(u.params), u.checkBody()); err != nil {
 		return err
 	}
 	status, err := u.s.usable(ctx, storageKey{u.Node, u.Storage}, u.Content)
@@ -235,12 +236,12 @@ type volumeSearch struct {
 }
 
 func (s *volumeSearch) UnmarshalJSON(data []byte) error {
-	return eachRow(data, func(key, value []byte) error {
+	return wire.EachRow(data, func(key, value []byte) error {
 		if string(key) != "volid" || s.found {
 			return nil
 		}
 		if bytes.IndexByte(value, '\\') < 0 {
-			s.found = string(scalar(value)) == string(s.id)
+			s.found = string(wire.Scalar(value)) == string(s.id)
 			return nil
 		}
 		var id flexString

@@ -118,7 +118,7 @@ type MigrateOptions struct {
 // Under HA the task only files the request, and all options but Online are dropped. [VMService.WaitNode] awaits the
 // move in either case.
 func (s *VMService) Migrate(ctx context.Context, ref VMRef, node string, opts MigrateOptions) (UPID, error) {
-	if err := nodePath(node).err; err != nil {
+	if err := asInvalid(nodePath(node).Err); err != nil {
 		return "", err
 	}
 	var storages []string

@@ -121,7 +121,7 @@ func (w *diskWrite) checkImportFits(ctx context.Context) error {
 	if source == "" || w.step.Size == 0 {
 		return nil
 	}
-	path := nodePath(w.ref.Node, "storage", source.Storage(), "content").joinSlashed(string(source))
+	path := nodePath(w.ref.Node, "storage", source.Storage(), "content").JoinSlashed(string(source))
 	info, err := getNow[struct{ Size flexInt }](ctx, w.vms.c, path, nil)
 	if size := disks.Size(info.Size); err == nil && size > w.step.Size {
 		return &disks.ShrinkError{Slot: w.step.Slot, Have: size, Want: w.step.Size}

@@ -58,7 +58,7 @@ func (r vmStatusRow) status(ref VMRef) VMStatus {
 	return VMStatus{
 		Ref: ref, Name: string(r.Name), State: state, QEMUState: string(r.QMPStatus), Lock: string(r.Lock),
 		Template: bool(r.Template), Tags: splitList(r.Tags), Agent: bool(r.Agent),
-		HAManaged: bool(r.HA.Managed), HAState: string(r.HA.State), Uptime: r.Uptime.seconds(),
+		HAManaged: bool(r.HA.Managed), HAState: string(r.HA.State), Uptime: r.Uptime.Seconds(),
 		CPUs: int(r.CPUs), CPULoad: float64(r.CPU), UsedMemoryBytes: int64(r.Mem), MemoryBytes: int64(r.MaxMem),
 	}
 }

@@ -26,7 +26,7 @@ func (s *VMService) WaitState(ctx context.Context, ref VMRef, state PowerState) 
 // early like [VMService.WaitState], and if HA is seen to abandon the move. A request that HA ignores, because a rule
 // forbids it, shows only as the context running out.
 func (s *VMService) WaitNode(ctx context.Context, ref VMRef, node string) (VMStatus, error) {
-	if err := nodePath(node).err; err != nil {
+	if err := asInvalid(nodePath(node).Err); err != nil {
 		return VMStatus{}, err
 	}
 	var began bool

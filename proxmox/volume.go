@@ -39,7 +39,7 @@ func (r volumeRow) volume() Volume {
 	return Volume{
 		ID: disks.VolumeID(r.VolID), Content: Content(r.Content), Format: disks.Format(r.Format),
 		Size: disks.Size(r.Size), Used: disks.Size(r.Used), VMID: int(r.VMID), Parent: string(r.Parent),
-		Created: r.CTime.time(),
+		Created: r.CTime.Time(),
 	}
 }
 
@@ -66,9 +66,9 @@ func (s *StorageService) Volume(ctx context.Context, node string, id disks.Volum
 
 func volumePath(node string, id disks.VolumeID) apiPath {
 	if id.Storage() == "" || id.Name() == "" {
-		return apiPath{err: invalidf("%q is not a volume ID of the form storage:name", id)}
+		return apiPath{Err: invalidf("%q is not a volume ID of the form storage:name", id)}
 	}
-	return nodePath(node, "storage", id.Storage(), "content").joinSlashed(string(id))
+	return nodePath(node, "storage", id.Storage(), "content").JoinSlashed(string(id))
 }
 
 // DeleteVolume destroys a volume, even one that a VM uses. Deleting a file needs Datastore.Allocate.

@@ -116,6 +116,9 @@ type Request struct {
 	Params url.Values
 	Node   string // whose workers serve it, for the cap on requests in flight; empty for the cluster
 
+	Route  string   // the path's pattern, such as /nodes/{node}/status; may be empty
+	Secret []string // parameters to keep out of errors, beside those whose names say that they are secret
+
 	Once    bool    // a read that consumes what it reads: resent only if it did not run, like a write
 	NoRetry bool    // one attempt at each endpoint, for callers that have a loop of their own
 	Host    *Host   // in place of the endpoints

@@ -23,11 +23,20 @@ type flight struct {
 	body   io.ReadCloser      // of a stream
 	length int64
 	once   bool
+	route  string
 
 	dialling, connected atomic.Bool
 }
 
 type flightKey struct{}
+
+// RouteFrom returns the Route of the request that an HTTP request's context belongs to.
+func RouteFrom(ctx context.Context) string {
+	if f, ok := ctx.Value(flightKey{}).(*flight); ok {
+		return f.route
+	}
+	return ""
+}
 
 func (f *flight) attach(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(context.WithValue(ctx, flightKey{}, f), &httptrace.ClientTrace{
@@ -130,7 +139,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 	}
 	ctx, dog := watch(parent, c.cfg.Silence)
 	defer dog.stop()
-	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once}
+	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once, route: req.Route}
 	var body *streamBody
 	if req.Stream != nil {
 		body = req.Stream.open(dog)

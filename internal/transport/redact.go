@@ -15,7 +15,7 @@ func redactor(req Request, g grant) func(string) string {
 	return func(text string) string {
 		secrets := slices.Clone(g.secrets)
 		for name, values := range req.Params {
-			if secretParameter(req.Path, name) {
+			if secretParameter(req.Path, name) || slices.Contains(req.Secret, name) {
 				secrets = append(secrets, values...)
 			}
 		}

@@ -61,8 +61,14 @@ func (r *Reply) NotRun() bool {
 	return r.login
 }
 
+// BodyFunc is a result for [Reply.Decode] that gets the whole body, JSON or not. It must copy what it keeps.
+type BodyFunc func(body []byte) error
+
 // Decode stores the reply's data in the value that out points to. Null leaves it as it is.
 func (r *Reply) Decode(out any) error {
+	if read, ok := out.(BodyFunc); ok {
+		return read(r.Body)
+	}
 	// Decoding in place reads a large reply once, where a json.RawMessage would read it twice.
 	envelope := struct {
 		Data any `json:"data"`

@@ -1,14 +1,14 @@
-package proxmox
+package wire
 
 import (
 	"bytes"
 	"errors"
 )
 
-// eachRow walks an array of objects without reflection or allocation, for the two replies that grow with the
+// EachRow walks an array of objects without reflection or allocation, for the two replies that grow with the
 // cluster. It calls field for every member and end after every object. The data must be valid JSON, as what
 // encoding/json hands to an UnmarshalJSON method is.
-func eachRow(data []byte, field func(key, value []byte) error, end func()) error {
+func EachRow(data []byte, field func(key, value []byte) error, end func()) error {
 	if string(data) == "null" {
 		return nil
 	}

@@ -1,0 +1,67 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"regexp"
+	"strings"
+	"unicode"
+)
+
+// Path is an escaped path below /api2/json, or the reason why there is none. The server unescapes a path before
+// it splits it, so escaping cannot make a slash harmless: an empty or unsafe part would address something else.
+type Path struct {
+	Text string
+	Node string // whose workers serve it; empty for the cluster
+	Err  error
+}
+
+// NodeName matches a node's name. The server takes no dot; a wider rule here leaves that verdict to it.
+var NodeName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
+
+// PathOf returns the path of the parts.
+func PathOf(parts ...string) Path { return Path{}.Join(parts...) }
+
+// NodePath returns a path below /nodes/{node}.
+func NodePath(node string, parts ...string) Path {
+	if !NodeName.MatchString(node) {
+		return Path{Err: fmt.Errorf("%q is not the name of a node", node)}
+	}
+	return Path{Node: node}.Join("nodes", node).Join(parts...)
+}
+
+// Join appends parts, none of which may hold a slash.
+func (p Path) Join(parts ...string) Path {
+	for _, part := range parts {
+		if p.Err != nil {
+			break
+		}
+		if strings.TrimSpace(part) == "" || part == "." || part == ".." || strings.ContainsFunc(part, unsafeInPath) {
+			p.Err = fmt.Errorf("%q is empty or unsafe as the part of a path that follows %s/", part, p.Text)
+		}
+		p.Text += "/" + url.PathEscape(part)
+	}
+	return p
+}
+
+// JoinSlashed appends a name that may hold slashes, which the server accepts only at the end of a path.
+func (p Path) JoinSlashed(name string) Path { return p.Join(strings.Split(name, "/")...) }
+
+func unsafeInPath(r rune) bool { return r == '/' || r == '\\' || unicode.IsControl(r) }
+
+// ParsePath reads the path that a caller gave to Client.Do, escaped or not.
+func ParsePath(text string) Path {
+	if strings.ContainsAny(text, "?#") || strings.Contains(text, "://") {
+		return Path{Err: errors.New("the path must be one below /api2/json, with its parameters given apart")}
+	}
+	if plain, err := url.PathUnescape(text); err == nil {
+		text = plain
+	}
+	text = strings.TrimPrefix(strings.TrimPrefix(text, "/"), "api2/json/")
+	p := Path{}.JoinSlashed(text)
+	if rest, ok := strings.CutPrefix(text, "nodes/"); ok {
+		p.Node, _, _ = strings.Cut(rest, "/")
+	}
+	return p
+}
