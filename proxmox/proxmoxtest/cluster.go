@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"sync"
+	"testing"
 	"time"
 )
 
@@ -42,6 +43,7 @@ type Cluster struct {
 	statistics statistics
 	urls       map[string][]byte
 	faults     []*faultRule
+	endpoints  []*routeTree
 	requests   []Request
 	// handling holds, for each request in a handler, what is closed at its end.
 	handling map[*exchange]chan struct{}
@@ -79,6 +81,17 @@ func Start(cfg Config) (*Cluster, error) {
 		return nil, fmt.Errorf("proxmoxtest: %w", err)
 	}
 	return c, nil
+}
+
+// Run is [Start] for a test. It fails the test if cfg is not valid, and closes the cluster when the test ends.
+func Run(t testing.TB, cfg Config) *Cluster {
+	t.Helper()
+	c, err := Start(cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(c.Close)
+	return c
 }
 
 func (c *Cluster) build(cfg Config) error {

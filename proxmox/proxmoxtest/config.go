@@ -67,6 +67,7 @@ const (
 
 // Node describes one member of the cluster.
 type Node struct {
+	// Name is its host name, without a domain.
 	Name string
 	// CPUs is the number of logical processors. Zero means 32.
 	CPUs int

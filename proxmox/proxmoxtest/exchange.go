@@ -73,7 +73,7 @@ func (x *exchange) receive() (refusal reply, ok bool) {
 	path, isAPI := strings.CutPrefix(req.URL.Path, "/api2/json")
 	x.path, x.values = path, decodeForm(req.URL.RawQuery)
 	switch {
-	case !slices.Contains([]string{"GET", "POST", "PUT", "DELETE"}, req.Method):
+	case !slices.Contains(methods, req.Method):
 		return reply{status: http.StatusNotImplemented, reason: fmt.Sprintf("method '%s' not available", req.Method)}, false
 	case len(req.TransferEncoding) > 0:
 		return c.plainReply(http.StatusNotImplemented, "chunked transfer encoding not supported"), false
@@ -190,7 +190,7 @@ func (x *exchange) handle(fault taskFault) (reply, []*task) {
 	}()
 	r := &request{
 		worker: c.newWorker(x.node, x.user), via: x.node, header: x.http.Header, values: x.values,
-		taskFault: fault, upload: x.upload, abandoned: x.abandoned,
+		taskFault: fault, upload: x.upload, abandoned: x.abandoned, entry: x.entry,
 	}
 	r.exitIfDead()
 	rt, err := r.resolve(x.http.Method, x.path)
@@ -216,7 +216,7 @@ func (x *exchange) handle(fault taskFault) (reply, []*task) {
 
 // resolve finds the route, checks the privileges and moves the request to the node that its path names.
 func (r *request) resolve(method, path string) (*route, error) {
-	rt, inPath := r.c.routes.find(method, path, r.c.version)
+	rt, inPath := r.c.findRoute(method, path)
 	if rt == nil {
 		message := fmt.Sprintf("Method '%s %s' not implemented", method, path)
 		return nil, &apiError{status: http.StatusNotImplemented, message: message}
@@ -261,6 +261,9 @@ func (r *request) call(rt *route) (any, error) {
 		}
 		defer func() { <-daemon }()
 		r.exitIfDead()
+	}
+	if rt.unchecked {
+		return rt.handle(r.c, r)
 	}
 	if err := rt.params.validate(r.values, r.c.version); err != nil {
 		return nil, err

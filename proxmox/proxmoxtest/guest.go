@@ -10,6 +10,7 @@ import (
 
 // Boot is a VM at the moment it is switched on.
 type Boot struct {
+	// VMID is the VM that starts.
 	VMID int
 	// Config holds the keys as the API spells them.
 	Config map[string]string

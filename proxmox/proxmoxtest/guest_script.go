@@ -24,6 +24,7 @@ type GuestScript struct {
 // Guest is one boot. Its agent answers half-way through, if the VM's config enables one, and cloud-init finishes at the
 // end. A VM with no disk to boot from stays silent, whatever the script.
 type Guest struct {
+	// Outcome is how the boot ends.
 	Outcome GuestOutcome
 	// BootTime replaces [Timing.Boot]. A console shows only what is printed while someone listens, so without BootTime
 	// an outcome that shows only there takes at least a second.
@@ -49,9 +50,11 @@ type Guest struct {
 
 // GuestCommand is the result of a command in a guest.
 type GuestCommand struct {
+	// ExitCode is its exit status.
 	ExitCode int
 	// Signal, if set, is what killed it.
-	Signal         int
+	Signal int
+	// Stdout and Stderr are what it prints.
 	Stdout, Stderr string
 	// Time is how long it runs.
 	Time time.Duration

@@ -11,14 +11,17 @@ import (
 
 // VM is a guest of the cluster.
 type VM struct {
+	// VMID is its ID in the cluster, from 100.
 	VMID int
+	// Node is the node that has its config.
 	Node string
 	// Pool is the resource pool that it belongs to, if any.
 	Pool string
 	// Config holds the current values as the API spells them. When a VM is added, "scsi0": "ceph:2" allocates a disk,
 	// a disk that is named but missing is made with its size=, and "template": "1" makes a template. MACs, the SMBIOS
 	// UUID and the boot order are filled in as on creation.
-	Config  map[string]string
+	Config map[string]string
+	// Running says that it is switched on.
 	Running bool
 	// Container makes it an LXC guest, which is listed and takes up its ID and nothing more.
 	Container bool

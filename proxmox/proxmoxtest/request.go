@@ -13,6 +13,8 @@ type request struct {
 	// via is the node that took the connection.
 	via    *node
 	header http.Header
+	// entry is the request as the log has it.
+	entry Request
 	// values holds the parameters of path, query and body. A JSON null is an empty list.
 	values map[string][]string
 	// beside holds keys to send next to "data", such as "total".

@@ -13,9 +13,11 @@ type Request struct {
 	// Node took the connection, whichever node the path names.
 	Node string
 	// User is the user or token that the request proved to be, if any.
-	User      string
+	User string
+	// UserAgent is the header of that name.
 	UserAgent string
-	Method    string
+	// Method is "GET", "POST", "PUT" or "DELETE".
+	Method string
 	// Path is unescaped, and below /api2/json.
 	Path string
 	// Params holds the parameters of query and body, with an upload's file name as "filename". Passwords and tickets

@@ -34,9 +34,7 @@ type rigReply struct {
 }
 
 func newRig(t testing.TB, cfg proxmoxtest.Config) rig {
-	c, err := proxmoxtest.Start(cfg)
-	require.NoError(t, err)
-	t.Cleanup(c.Close)
+	c := proxmoxtest.Run(t, cfg)
 	return rig{Cluster: c, t: t, client: c.HTTPClient(), base: c.URL()}.withToken(c.Token())
 }
 

@@ -25,7 +25,11 @@ type route struct {
 	protected bool
 	// local keeps the request on the node that received it, whichever node the path names.
 	local bool
+	// unchecked takes any parameters.
+	unchecked bool
 }
+
+var methods = []string{"GET", "POST", "PUT", "DELETE"}
 
 // object is a JSON object in a reply.
 type object = map[string]any

@@ -8,7 +8,9 @@ import (
 
 // Storage describes one entry of the storage configuration.
 type Storage struct {
+	// Name is the storage ID, the part of a volume ID before the colon.
 	Name string
+	// Type is its plugin.
 	Type StorageType
 	// Content lists what it may hold: "images", "rootdir", "iso", "vztmpl", "backup", "snippets" or "import".
 	Content []string

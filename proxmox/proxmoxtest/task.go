@@ -11,18 +11,22 @@ import (
 
 // Task is a task that the cluster started.
 type Task struct {
+	// UPID is the ID by which the API knows the task.
 	UPID string
+	// Node is where it runs.
 	Node string
 	// Type is Proxmox's name for the work, such as "qmclone".
 	Type string
 	// ID is what the task is filed under: often a VMID, and for a clone that of the source.
-	ID   string
+	ID string
+	// User is the user or token that started it.
 	User string
 	// Started and Ended are exact, where the API rounds to seconds. Ended is zero while the task runs.
 	Started, Ended time.Time
 	// ExitStatus is empty while the task runs.
 	ExitStatus string
-	Log        []string
+	// Log holds its lines so far.
+	Log []string
 }
 
 type task struct {

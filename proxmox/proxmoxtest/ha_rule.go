@@ -2,119 +2,82 @@ package proxmoxtest
 
 import (
 	"cmp"
-	"maps"
+	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-var haGroupOptions = []string{"comment", "nofailback", "restricted"}
+var percentEscapes = regexp.MustCompile(`(%[0-9A-Fa-f]{2})+`)
 
-func haNodesParam() param { return listParam().pattern(`([a-zA-Z0-9-]+(:\d+)?[,; ]*)*`) }
-
-func haGroupRoutes() []route {
-	const all, one = "/cluster/ha/groups", "/cluster/ha/groups/{group}"
-	options := params{
-		"group": sectionIDParam().required(), "comment": stringParam().maxLen(4096), "nodes": haNodesParam(),
-		"nofailback": boolParam(), "restricted": boolParam(),
-	}
-	return []route{
-		{method: "GET", path: all, allow: readsHA, handle: untilMigrated("index groups", (*Cluster).listHAGroups)},
-		{
-			method: "POST", path: all, allow: writesHA, handle: untilMigrated("create group", (*Cluster).createHAGroup),
-			params: withParams(options, params{"nodes": haNodesParam().required(), "type": enumParam("group")}),
-		},
-		{method: "GET", path: one, allow: readsHA, handle: untilMigrated("read group", (*Cluster).readHAGroup)},
-		{
-			method: "PUT", path: one, allow: writesHA, params: withParams(options, sectionEdits),
-			handle: untilMigrated("update group", (*Cluster).updateHAGroup),
-		},
-		{method: "DELETE", path: one, allow: writesHA, handle: untilMigrated("delete group", (*Cluster).deleteHAGroup)},
-	}
-}
-
-// untilMigrated makes a handler fail on version 9, which has the routes for groups but no groups.
-func untilMigrated(what string, handle func(*Cluster, *request) (any, error)) func(*Cluster, *request) (any, error) {
-	return func(c *Cluster, r *request) (any, error) {
-		if c.version != Version84 {
-			return nil, failf("cannot %s: ha groups have been migrated to rules", what)
+// decodedAgain treats a rule's comment as the real server does: as if it came from the file, where it is
+// percent-encoded. Characters beyond ASCII do not survive that.
+func decodedAgain(comment string) string {
+	comment = strings.Map(func(r rune) rune {
+		if r > '~' {
+			return '\uFFFD'
 		}
-		return handle(c, r)
-	}
-}
-
-func sortedSections(sections map[string]section) []section {
-	var sorted []section
-	for _, name := range slices.Sorted(maps.Keys(sections)) {
-		sorted = append(sorted, sections[name])
-	}
-	return sorted
-}
-
-// storedGroup has its nodes out of order and its comment garbled, as on the real server.
-func storedGroup(group section) section {
-	nodes := slices.Compact(slices.Sorted(slices.Values(splitList(group["nodes"]))))
-	slices.Reverse(nodes)
-	group["nodes"] = strings.Join(nodes, ",")
-	return group.asReadBack()
-}
-
-func (c *Cluster) listHAGroups(*request) (any, error) {
-	return sectionRows(sortedSections(c.ops.haGroups)), nil
-}
-
-func (c *Cluster) readHAGroup(r *request) (any, error) {
-	group := c.ops.haGroups[r.text("group")]
-	if group == nil {
-		return nil, failf("no such ha group '%s'", r.text("group"))
-	}
-	return group.reply(digestOf(sortedSections(c.ops.haGroups)), haNumbers...), nil
-}
-
-func (c *Cluster) createHAGroup(r *request) (any, error) {
-	if err := c.checkQuorum(); err != nil {
-		return nil, err
-	}
-	name := r.text("group")
-	return underClusterLock(r, haLock, "create ha group failed", func() error {
-		if c.ops.haGroups[name] != nil {
-			return failf("ha group ID '%s' already defined", name)
-		}
-		c.ops.haGroups[name] = storedGroup(section{"type": "group"}.take(r, "group", "nodes").take(r, haGroupOptions...))
-		return nil
+		return r
+	}, comment)
+	return percentEscapes.ReplaceAllStringFunc(comment, func(escapes string) string {
+		return strings.ToValidUTF8(unescape(escapes, url.PathUnescape), "\uFFFD")
 	})
 }
 
-func (c *Cluster) updateHAGroup(r *request) (any, error) {
-	name := r.text("group")
-	return underClusterLock(r, haLock, "update ha group failed", func() error {
-		if err := checkUnmodified(r, digestOf(sortedSections(c.ops.haGroups))); err != nil {
-			return err
+// ruleFaults says why a rule cannot be met, by itself or beside one other rule that is enabled.
+func (c *Cluster) ruleFaults(rule section) []string {
+	var faults []string
+	members := splitList(rule["resources"])
+	switch {
+	case rule["type"] == resourceAffinity && len(members) < 2:
+		faults = append(faults, "rule is ineffective as there are less than two resources")
+	case rule["affinity"] == "negative" && len(members) > len(c.nodes):
+		faults = append(faults, "rule defines more resources than available nodes")
+	}
+	for _, other := range sortedSections(c.ops.haRules) {
+		shared := slices.DeleteFunc(splitList(other["resources"]),
+			func(sid string) bool { return !slices.Contains(members, sid) })
+		if other["rule"] == rule["rule"] || other["disable"] == "1" || len(shared) == 0 {
+			continue
 		}
-		if c.ops.haGroups[name] == nil {
-			return failf("no such ha group '%s'", name)
+		if fault := ruleConflict(rule, other, shared); fault != "" && !slices.Contains(faults, fault) {
+			faults = append(faults, fault)
 		}
-		next, err := c.ops.haGroups[name].edited(r, []string{"nodes"}, haGroupOptions)
-		if err == nil {
-			c.ops.haGroups[name] = storedGroup(next)
-		}
-		return err
-	})
+	}
+	return faults
 }
 
-func (c *Cluster) deleteHAGroup(r *request) (any, error) {
-	return underClusterLock(r, haLock, "delete ha group failed", func() error {
-		for _, resource := range c.haResourceSections() {
-			if resource["group"] == r.text("group") {
-				return failf("ha group is used by service '%s'", resource["sid"])
-			}
-		}
-		delete(c.ops.haGroups, r.text("group"))
-		return nil
-	})
+// ruleConflict is the fault of rule, given another that has some of the same resources.
+func ruleConflict(rule, other section, shared []string) string {
+	pins, otherPins := rule["type"] == nodeAffinity, other["type"] == nodeAffinity
+	switch {
+	case pins && otherPins:
+		return "resource '" + shared[0] + "' is already used in another node affinity rule"
+	case pins && hasPriorities(rule):
+		return "resources are in a resource affinity rule and cannot be in a node affinity rule with multiple priorities"
+	case otherPins && hasPriorities(other):
+		return "resources are in node affinity rules with multiple priorities"
+	case pins && other["affinity"] == "negative" && len(nodeNames(rule)) < len(shared):
+		return "at least one resource is in a negative resource affinity rule and this rule would restrict these to " +
+			"less nodes than available to the resources"
+	case otherPins && rule["affinity"] == "negative" && len(nodeNames(other)) < len(shared):
+		return "two or more resources are restricted to less nodes than available to the resources"
+	case !pins && !otherPins && other["affinity"] != rule["affinity"] && len(shared) > 1:
+		return "rule shares two or more resources with a " + other["affinity"] + " resource affinity rule"
+	}
+	return ""
 }
 
-const nodeAffinity, resourceAffinity = "node-affinity", "resource-affinity"
+// hasPriorities reports whether a rule prefers some of its nodes to others.
+func hasPriorities(rule section) bool {
+	priorities := map[string]bool{}
+	for _, node := range splitList(rule["nodes"]) {
+		_, priority, _ := strings.Cut(node, ":")
+		priorities[strings.TrimLeft(priority, "0")] = true
+	}
+	return len(priorities) > 1
+}
 
 func haRuleRoutes() []route {
 	const all, one = "/cluster/ha/rules", "/cluster/ha/rules/{rule}"

@@ -9,16 +9,21 @@ import (
 
 // VNet is an SDN network, which a NIC can use as its bridge.
 type VNet struct {
+	// Name is what a NIC gives as its bridge.
 	Name string
+	// Zone is the SDN zone that it belongs to.
 	Zone string
 	// Nodes are the nodes of its zone. Nil means all of them.
-	Nodes     []string
-	Tag       int
+	Nodes []string
+	// Tag is its VLAN or VXLAN ID. Zero means none.
+	Tag int
+	// VLANAware lets the NICs on it use VLAN tags of their own.
 	VLANAware bool
 }
 
 // Mapping is a named PCI or USB device that VMs can ask for.
 type Mapping struct {
+	// Name is what a VM gives as "mapping=".
 	Name string
 	// Nodes names a node once for each such device that it has.
 	Nodes []string
@@ -26,7 +31,9 @@ type Mapping struct {
 
 // Replication is a job that copies a VM's disks to another node. It is listed, and copies nothing.
 type Replication struct {
-	VMID   int
+	// VMID is the VM whose disks are copied.
+	VMID int
+	// Target is the node that gets the copies.
 	Target string
 }
 

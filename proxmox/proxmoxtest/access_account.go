@@ -29,11 +29,13 @@ type Grant struct {
 // User is an account that logs in with a password. "root@pam" may do everything without a grant.
 type User struct {
 	// Name includes the realm, as in "ci@pve".
-	Name     string
+	Name string
+	// Password is what the login asks for.
 	Password string
 	// TOTPSecret, in base32, makes the login ask for a second factor: six digits, SHA-1, 30 s.
 	TOTPSecret string
-	Grants     []Grant
+	// Grants are all that the user may do.
+	Grants []Grant
 }
 
 // Format prints the name alone, whatever the verb.

@@ -11,6 +11,7 @@ import (
 
 // HAResource puts a VM under the control of the HA manager.
 type HAResource struct {
+	// VMID is the VM, which must exist.
 	VMID int
 	// State is "started", "stopped", "disabled" or "ignored". Empty means the state that the VM is in.
 	State string

@@ -29,7 +29,8 @@ type Volume struct {
 
 	// Content is "images", "iso", "vztmpl", "snippets", "import" or "backup".
 	Content string
-	Format  string
+	// Format is as the content listing gives it, such as "raw", "qcow2" or "iso".
+	Format string
 	// VMID is a disk's owner, and zero for a file.
 	VMID int
 	// SHA256 is the hexadecimal digest of a file whose bytes the cluster saw and kept, or was sent that digest for.
