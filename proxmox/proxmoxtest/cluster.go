@@ -25,8 +25,8 @@ type Cluster struct {
 
 	authority *tls.Certificate
 	// secret is that of the default token.
-	secret                             string
-	inMemory, bareErrors, noRequestLog bool
+	secret                                    string
+	inMemory, noTLS, bareErrors, noRequestLog bool
 
 	// mu guards everything below. Handlers and tasks hold it from start to end, except while they wait.
 	mu         sync.Mutex
@@ -51,6 +51,9 @@ type Cluster struct {
 	caFile   string
 	ops      opsState
 	guests   guestState
+	observer observer
+	// lastContents is the last number given to the data of a disk.
+	lastContents int
 
 	// deletedStorages keep their volumes, since deleting a definition leaves the data.
 	deletedStorages map[string]*storage
@@ -73,6 +76,8 @@ func Start(cfg Config) (*Cluster, error) {
 
 		handling:     map[*exchange]chan struct{}{},
 		statistics:   statistics{vms: map[int]publishedVM{}, nodes: map[*node]publishedNode{}},
+		noTLS:        cfg.NoTLS,
+		observer:     observer{report: cfg.Observe},
 		bareErrors:   cfg.BareErrors,
 		noRequestLog: cfg.NoRequestLog,
 	}
@@ -102,6 +107,8 @@ func (c *Cluster) build(cfg Config) error {
 		return fmt.Errorf("unknown version %q: use Version84 or Version91", cfg.Version)
 	case len(cfg.Nodes) == 0:
 		return errors.New("the config has no nodes: start from Demo()")
+	case cfg.NoTLS && !cfg.InMemory:
+		return errors.New("NoTLS needs InMemory")
 	}
 	c.setTiming(cfg.Timing)
 	c.access = newAccess(c.version)
@@ -129,6 +136,7 @@ func (c *Cluster) build(cfg Config) error {
 	}
 	c.statistics.due = c.started
 	c.publishDueStatistics()
+	c.reportChange()
 	return c.listen(cfg)
 }
 
@@ -189,6 +197,7 @@ func (c *Cluster) Format(f fmt.State, _ rune) {
 func (c *Cluster) enter() {
 	c.enterToRead()
 	c.lastList = resourceList{}
+	c.observer.mayChange = true
 }
 
 // enterToRead is enter for code that changes nothing that the resource list shows.
@@ -197,7 +206,19 @@ func (c *Cluster) enterToRead() {
 	c.publishDueStatistics()
 }
 
-func (c *Cluster) leave() { c.mu.Unlock() }
+// enterAs is enter for a worker, to whom the changes are then put down.
+func (c *Cluster) enterAs(w *worker) {
+	c.enter()
+	c.observer.actor = w
+}
+
+func (c *Cluster) leave() {
+	defer c.mu.Unlock()
+	if c.observer.mayChange {
+		c.reportChange()
+	}
+	c.observer.actor, c.observer.mayChange = nil, false
+}
 
 // pool is a resource pool. Its VMs are in Cluster.vmPools.
 type pool struct {

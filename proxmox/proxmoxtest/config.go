@@ -43,6 +43,12 @@ type Config struct {
 	// InMemory opens no socket. Only [Cluster.HTTPClient] then reaches the cluster, and a testing/synctest bubble can
 	// drive its clock.
 	InMemory bool
+	// NoTLS leaves out encryption in memory, where handshakes are much of the cost of a short test. URLs still begin
+	// with https, and no certificate is shown. It needs InMemory.
+	NoTLS bool
+	// Observe, if set, is told of each change to the VMs or the volumes, before anyone else can see it. It must not call
+	// the cluster.
+	Observe func(Change)
 	// SeparatePorts puts every node on 127.0.0.1 with a port of its own, as happens anyway on a system without the
 	// addresses 127.0.0.N. A client then needs the PROXMOX_NODES line of [Cluster.Env] to reach each node.
 	SeparatePorts bool

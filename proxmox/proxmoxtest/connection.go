@@ -3,12 +3,12 @@ package proxmoxtest
 import (
 	"bufio"
 	"bytes"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"math"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -29,15 +29,16 @@ const (
 type connection struct {
 	c    *Cluster
 	node *node
-	conn *tls.Conn
-	in   *bufio.Reader
+	// conn is raw with its encryption, if any.
+	conn, raw net.Conn
+	in        *bufio.Reader
 	// patience is how long a read waits, and allowance how much more may be read.
 	patience  time.Duration
 	allowance int64
 }
 
-func (c *Cluster) serve(n *node, conn *tls.Conn) {
-	cn := &connection{c: c, node: n, conn: conn, patience: idleLimit}
+func (c *Cluster) serve(n *node, conn, raw net.Conn) {
+	cn := &connection{c: c, node: n, conn: conn, raw: raw, patience: idleLimit}
 	cn.in = bufio.NewReader(cn)
 	for count := 1; ; count++ {
 		cn.allowance = maxRequestHead

@@ -160,7 +160,7 @@ func (x *exchange) handleInTime(fault taskFault) (rep reply) {
 		if x.recordReply(timedOut); timedOut.status != 0 {
 			_ = x.write(timedOut, false) // the connection is closed either way
 		}
-		x.conn.NetConn().Close()
+		x.raw.Close()
 	})
 	defer func() {
 		if !timer.Stop() {
@@ -192,6 +192,7 @@ func (x *exchange) handle(fault taskFault) (reply, []*task) {
 		worker: c.newWorker(x.node, x.user), via: x.node, header: x.http.Header, values: x.values,
 		taskFault: fault, upload: x.upload, abandoned: x.abandoned, entry: x.entry,
 	}
+	c.observer.actor = r.worker
 	r.exitIfDead()
 	rt, err := r.resolve(x.http.Method, x.path)
 	if err != nil {
@@ -279,7 +280,7 @@ func (r *request) queue(daemon chan struct{}) bool {
 	default:
 	}
 	r.c.leave()
-	defer r.c.enter()
+	defer r.c.enterAs(r.worker)
 	select {
 	case daemon <- struct{}{}:
 		return true

@@ -113,10 +113,13 @@ func (c *Cluster) accept(n *node, conn net.Conn) {
 	if n.conns[conn] = true; n.reach == ReachSilent {
 		return
 	}
-	secure := tls.Server(conn, &tls.Config{
-		Certificates: []tls.Certificate{*n.served}, SessionTicketsDisabled: true,
-		CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256},
-	})
+	secure := conn
+	if !c.noTLS {
+		secure = tls.Server(conn, &tls.Config{
+			Certificates: []tls.Certificate{*n.served}, SessionTicketsDisabled: true,
+			CurvePreferences: []tls.CurveID{tls.X25519, tls.CurveP256},
+		})
+	}
 	c.running.Go(func() {
 		defer func() {
 			conn.Close()
@@ -124,7 +127,7 @@ func (c *Cluster) accept(n *node, conn net.Conn) {
 			defer c.leave()
 			delete(n.conns, conn)
 		}()
-		c.serve(n, secure)
+		c.serve(n, secure, conn)
 	})
 }
 
@@ -183,6 +186,9 @@ func (c *Cluster) HTTPClient() *http.Client {
 	}
 	if c.inMemory {
 		transport.DialContext = c.dialInMemory
+	}
+	if c.noTLS {
+		transport.DialTLSContext = c.dialInMemory
 	}
 	return &http.Client{Transport: transport}
 }

@@ -136,6 +136,9 @@ func (r *request) moveToStorage(w *worker, v *vm) error {
 	if err != nil {
 		return failf("storage migration failed: %v", err)
 	}
+	if original := source.stored(); original != nil {
+		copied.contents = original.contents
+	}
 	if f.Props[key] = drive.String(); !r.flag("delete") {
 		f.AddUnused(source.id())
 	}

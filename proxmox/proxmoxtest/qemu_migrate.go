@@ -372,7 +372,8 @@ func (w *worker) sendVolume(v *vm, m migration, ref qmconf.Reference) (original,
 	if copied, err = w.allocate(m.target, to, v.id, format, name, original.size); err != nil {
 		return nil, nil, err
 	}
-	if copied.blank = original.blank; original.isBase() {
+	copied.blank, copied.contents = original.blank, original.contents
+	if original.isBase() {
 		copied.makeBase()
 	}
 	w.stampf("volume '%s' is '%s' on the target", ref.File(), copied.id())

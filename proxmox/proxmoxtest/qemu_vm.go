@@ -182,6 +182,10 @@ func (c *Cluster) VM(vmid int) (VM, bool) {
 func (c *Cluster) VMs() []VM {
 	c.enter()
 	defer c.leave()
+	return c.exportVMs()
+}
+
+func (c *Cluster) exportVMs() []VM {
 	var list []VM
 	for _, vmid := range slices.Sorted(maps.Keys(c.vms)) {
 		list = append(list, c.exportVM(c.vms[vmid]))

@@ -135,6 +135,42 @@ func (r rigReply) rows(key string) map[any]map[string]any {
 	return rows
 }
 
+// run starts a task and returns its exit status.
+func (r rig) run(request string, pairs ...string) string {
+	r.t.Helper()
+	return r.exit(r.ok(request, pairs...))
+}
+
+func (r rig) vm(vmid int) proxmoxtest.VM {
+	r.t.Helper()
+	v, exists := r.VM(vmid)
+	require.True(r.t, exists, "VM %d", vmid)
+	return v
+}
+
+// contents identifies the data in a VM's slot.
+func (r rig) contents(vmid int, slot string) int {
+	r.t.Helper()
+	v := r.vm(vmid)
+	id, _, _ := strings.Cut(v.Config[slot], ",")
+	volume, exists := r.Volume(v.Node, id)
+	require.True(r.t, exists, "%s of VM %d is %q", slot, vmid, id)
+	return volume.Contents
+}
+
+// withVM adds VM 100 on pve1, with key and value pairs.
+func withVM(running bool, pairs ...string) func(*proxmoxtest.Config) {
+	config := map[string]string{}
+	for i := 0; i < len(pairs); i += 2 {
+		config[pairs[i]] = pairs[i+1]
+	}
+	return func(cfg *proxmoxtest.Config) {
+		cfg.VMs = append(cfg.VMs, proxmoxtest.VM{VMID: 100, Node: "pve1", Running: running, Config: config})
+	}
+}
+
+const vm100 = "/nodes/pve1/qemu/100"
+
 func (r rig) resource(id string) map[string]any { return r.ok("GET /cluster/resources").rows("id")[id] }
 
 func (r rig) cloneTo(vmid string, pairs ...string) rigReply {

@@ -44,6 +44,7 @@ const (
 
 type storage struct {
 	Storage
+	cluster *Cluster
 	volumes map[volumeKey]*volume
 	// options are those of its type. They are nil unless it was defined through the API.
 	options section
@@ -80,12 +81,12 @@ func (c *Cluster) addStorage(spec Storage) error {
 	if err := addEach(spec.Nodes, c.checkNode); err != nil {
 		return fmt.Errorf("storage %s: %w", spec.Name, err)
 	}
-	c.storages = append(c.storages, newStorage(spec))
+	c.storages = append(c.storages, c.newStorage(spec))
 	return nil
 }
 
-func newStorage(spec Storage) *storage {
-	s := &storage{Storage: spec, volumes: map[volumeKey]*volume{}}
+func (c *Cluster) newStorage(spec Storage) *storage {
+	s := &storage{Storage: spec, cluster: c, volumes: map[volumeKey]*volume{}}
 	s.Content, s.Nodes = slices.Clone(s.Content), slices.Clone(s.Nodes)
 	s.Shared = s.Shared || s.Type == StorageNFS || s.Type == StorageCephFS || s.Type == StorageRBD
 	s.SizeBytes = cmp.Or(s.SizeBytes, 4*tib)

@@ -208,7 +208,7 @@ func (c *Cluster) createStorageConfig(r *request) (any, error) {
 
 // defineStorage finds the volumes again that a deleted definition of the same name and place left behind.
 func (c *Cluster) defineStorage(spec Storage, options section) {
-	s := newStorage(spec)
+	s := c.newStorage(spec)
 	s.options = options
 	if old := c.deletedStorages[s.Name]; old != nil && old.location() == s.location() {
 		old.Content, old.Nodes, old.Disabled, old.options = s.Content, s.Nodes, s.Disabled, options

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -35,6 +36,9 @@ type Volume struct {
 	VMID int
 	// SHA256 is the hexadecimal digest of a file whose bytes the cluster saw and kept, or was sent that digest for.
 	SHA256 string
+	// Contents tells the data of one disk from that of another, and is zero for a file. A new disk, a clone and an import
+	// get a new number. It stays with a disk that is renamed, moved, migrated, or backed up and restored.
+	Contents int
 }
 
 // volumeKey names a volume without the base that a linked clone's name starts with.
@@ -61,6 +65,8 @@ type volume struct {
 	preset bool
 	// blank marks a disk that was allocated through the API and never held an operating system.
 	blank bool
+	// contents numbers a disk's data.
+	contents int
 }
 
 func (v *volume) id() string { return v.storage.Name + ":" + v.name }
@@ -175,6 +181,10 @@ func (v *volume) stored() *volume { return v.storage.volumes[v.key()] }
 // store puts the volume on its storage, over any other of that name.
 func (v *volume) store() *volume {
 	v.created = time.Now()
+	if v.content == "images" && v.contents == 0 {
+		v.storage.cluster.lastContents++
+		v.contents = v.storage.cluster.lastContents
+	}
 	v.storage.volumes[v.key()] = v
 	return v
 }
@@ -239,7 +249,7 @@ func (c *Cluster) Volume(node, id string) (Volume, bool) {
 func (c *Cluster) Volumes() []Volume {
 	c.enter()
 	defer c.leave()
-	return c.exportVolumes(func(*volume) bool { return true })
+	return exportVolumes(c.allVolumes(), (*volume).export)
 }
 
 // Leaks returns the disks and files that were made through the API and that no VM refers to, in its config, its
@@ -250,30 +260,41 @@ func (c *Cluster) Leaks() []Volume {
 	referenced := map[*volume]bool{}
 	for _, v := range c.vms {
 		for _, id := range v.volumeIDs() {
-			if found, err := c.volume(v.node, id); err == nil {
-				referenced[found] = true
+			if found, err := c.locateVolume(v.node, id); err == nil {
+				referenced[found.stored()] = true
 			}
 		}
 	}
-	return c.exportVolumes(func(v *volume) bool { return !v.preset && !referenced[v] })
+	leaks := slices.DeleteFunc(c.allVolumes(), func(v *volume) bool { return v.preset || referenced[v] })
+	return exportVolumes(leaks, (*volume).export)
 }
 
-func (c *Cluster) exportVolumes(keep func(*volume) bool) []Volume {
-	var list []Volume
+func (c *Cluster) allVolumes() []*volume {
+	var all []*volume
 	for _, s := range c.storages {
-		for _, v := range s.volumes {
-			if keep(v) {
-				list = append(list, v.export())
-			}
-		}
+		all = slices.AppendSeq(all, maps.Values(s.volumes))
+	}
+	return all
+}
+
+func exportVolumes(volumes []*volume, export func(*volume) Volume) []Volume {
+	var list []Volume
+	for _, v := range volumes {
+		list = append(list, export(v))
 	}
 	slices.SortFunc(list, func(a, b Volume) int { return cmp.Or(cmp.Compare(a.ID, b.ID), cmp.Compare(a.Node, b.Node)) })
 	return list
 }
 
 func (v *volume) export() Volume {
+	exported := v.exportWithoutData()
+	exported.Data = bytes.Clone(v.data)
+	return exported
+}
+
+func (v *volume) exportWithoutData() Volume {
 	return Volume{
-		ID: v.id(), Node: v.node, SizeBytes: v.size, Data: bytes.Clone(v.data),
-		Content: v.content, Format: v.format, VMID: v.vmid, SHA256: v.sha256,
+		ID: v.id(), Node: v.node, SizeBytes: v.size,
+		Content: v.content, Format: v.format, VMID: v.vmid, SHA256: v.sha256, Contents: v.contents,
 	}
 }

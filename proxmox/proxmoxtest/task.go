@@ -105,7 +105,7 @@ func (c *Cluster) taskTime(kind string) time.Duration {
 
 func (w *worker) runTask(run func(*worker) error) {
 	c, t := w.c, w.task
-	c.enter()
+	c.enterAs(w)
 	defer c.leave()
 	status := "unexpected status"
 	defer func() {

@@ -33,7 +33,7 @@ func (c *Cluster) background(n *node, run func(*worker)) {
 	}
 	w := c.newWorker(n, rootUser)
 	c.running.Go(func() {
-		c.enter()
+		c.enterAs(w)
 		defer c.leave()
 		w.exitIfDead()
 		run(w)
@@ -68,7 +68,7 @@ func (w *worker) await(event <-chan struct{}, limit time.Duration) (happened boo
 	case <-w.crashed:
 	case <-w.c.closed:
 	}
-	w.c.enter()
+	w.c.enterAs(w)
 	w.exitIfDead()
 	return happened, err
 }
