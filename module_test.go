@@ -23,12 +23,12 @@ func goTool(t *testing.T, args ...string) string {
 }
 
 func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
-	pure := []string{"internal/propstr"}
+	pure := []string{"internal/propstr", "internal/qemuconf"}
 	allowed := map[string][]string{
-		"proxmox/provision":  {"proxmox/guest", "proxmox", "disks", "cloudinit", "placement"},
+		"proxmox/provision":  {"internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement"},
 		"proxmox/guest":      {"proxmox", "disks"},
 		"proxmox/snippets":   {"proxmox", "disks", "internal/propstr"},
-		"proxmox":            {"disks", "internal/transport", "internal/wire", "internal/propstr"},
+		"proxmox":            {"disks", "internal/qemuconf", "internal/transport", "internal/wire", "internal/propstr"},
 		"disks":              pure,
 		"cloudinit":          pure,
 		"placement":          pure,

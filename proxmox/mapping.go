@@ -3,7 +3,10 @@ package proxmox
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
+
+	"github.com/pvekit/pvekit/internal/propstr"
 )
 
 // DeviceMapping is a name for equivalent PCI or USB devices on several nodes. Through it, a VM gets a device without
@@ -37,7 +40,7 @@ func (r mappingRow) mapping() DeviceMapping {
 	return DeviceMapping{
 		Name: string(r.ID), Description: string(r.Description), Mediated: bool(r.MDev),
 		Devices: convert(r.Map, func(text string) MappedDevice {
-			options := grammar{}.options(text)
+			options := maps.Collect(propstr.All(text))
 			return MappedDevice{Node: options["node"], Path: options["path"], ID: options["id"]}
 		}),
 	}

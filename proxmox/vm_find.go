@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // ErrVMGone means that no VM in the cluster has the ID. It is an [ErrVMNotFound], which by itself may also mean that
@@ -88,8 +90,8 @@ func matchesText(wanted, text string) bool {
 
 // admits checks what the cluster's list always has right.
 func (sel VMSelector) admits(g GuestResource) bool {
-	have, want := strings.ToLower(strings.Join(g.Tags, ";")), strings.ToLower(strings.Join(sel.Tags, ";"))
-	if canonicalSet(have+";"+want) != canonicalSet(have) || sel.ExactTags && canonicalSet(have) != canonicalSet(want) {
+	have, want := strings.Join(g.Tags, ";"), strings.Join(sel.Tags, ";")
+	if !qemuconf.Same("tags", have+";"+want, have) || (sel.ExactTags && !qemuconf.Same("tags", have, want)) {
 		return false
 	}
 	return !g.Container && (sel.VMID == 0 || sel.VMID == g.VMID) && matchesText(sel.Node, g.Node) &&

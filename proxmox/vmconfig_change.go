@@ -1,16 +1,11 @@
 package proxmox
 
 import (
-	"cmp"
 	"fmt"
-	"net/netip"
-	"slices"
-	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/pvekit/pvekit/disks"
-	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // ConfigChange is one key whose value differs, in Proxmox's own spelling. A password is masked.
@@ -51,7 +46,7 @@ func (c *VMConfig) changesTo(values map[string]string) []ConfigChange {
 		if key == passwordKey {
 			change.New = Password(change.New).String()
 		}
-		change.NeedsRestart = !c.appliesLive(change)
+		change.NeedsRestart = !qemuconf.AppliesLive(c.read, key, change.Old, change.New)
 		changes = append(changes, change)
 	}
 	return changes
@@ -75,11 +70,11 @@ func (c *VMConfig) satisfies(change ConfigChange) bool {
 	case key == "cpuunits" && intOrZero(value) > maxCPUUnits:
 		return intOrZero(old) == maxCPUUnits
 	case key == "machine" && strings.HasPrefix(c.read["ostype"], "w"):
-		if canonicalValue(key, unpinnedMachine(old)) == canonicalValue(key, value) {
+		if qemuconf.Same(key, unpinnedMachine(old), value) {
 			return true // Proxmox pins the machine version of a Windows guest
 		}
 	}
-	return canonicalValue(key, old) == canonicalValue(key, value)
+	return qemuconf.Same(key, old, value)
 }
 
 func unpinnedMachine(text string) string {
@@ -92,88 +87,4 @@ func unpinnedMachine(text string) string {
 		}
 		return optionText(key, value)
 	})
-}
-
-// canonicalValue gives equal text for values that mean the same. It serves only for comparing.
-func canonicalValue(key, value string) string {
-	if key == "description" {
-		value = strings.TrimRightFunc(value, unicode.IsSpace)
-		if value == "0" { // false to Perl, so Proxmox does not store it
-			return ""
-		}
-		return value
-	}
-	key, value = respell(key, value)
-	prefix, number := splitDeviceKey(key)
-	g, compound := grammars[prefix]
-	switch {
-	case key == "tags":
-		return canonicalSet(strings.ToLower(value))
-	case key == "hotplug" && value != "":
-		return canonicalSet(hotplugFeatures(value))
-	case key == "sshkeys":
-		return cmp.Or(encodeSSHKeys(decodeSSHKeys(value)), value)
-	case key == "nameserver", key == "searchdomain":
-		return cmp.Or(encodeAddresses(decodeAddresses(value)), strings.Join(splitList(value), " "))
-	case key == "vmgenid":
-		return strings.ToLower(value)
-	case slices.Contains(numberKeys, key):
-		return canonicalNumber(value)
-	case key == "boot":
-		value = compactBoot(value)
-		fallthrough
-	case compound, prefix == "numa" && number >= 0:
-		return fmt.Sprintf("%q", g.options(value))
-	}
-	return value
-}
-
-func canonicalSet(list string) string {
-	return strings.Join(slices.Compact(slices.Sorted(slices.Values(splitList(list)))), ";")
-}
-
-func canonicalNumber(text string) string {
-	if f, err := strconv.ParseFloat(text, 64); err == nil {
-		return strconv.FormatFloat(f, 'f', -1, 64)
-	}
-	return text
-}
-
-var flagOptions = strings.Fields(`backup detect_zeroes direct-io enabled expose-acl expose-xattr firewall foldersharing
-	freeze-fs-on-backup fstrim_cloned_disks hidden host-tunnel iothread legacy-igd link_down pcie pre-enrolled-keys
-	replicate ro rombar scsiblock shared snapshot ssd usb3 x-vga`)
-
-// options returns the canonical value of each option.
-func (g grammar) options(text string) map[string]string {
-	options := map[string]string{}
-	for key, value := range propstr.All(g.expanded(text)) {
-		key = cmp.Or(key, g.defaultKey)
-		if on, ok := propstr.Bool(value); ok && slices.Contains(flagOptions, key) {
-			value = flagText(on)
-		}
-		switch key {
-		case "macaddr", "uuid":
-			value = strings.ToLower(value)
-		case "flags", "trunks":
-			value = canonicalSet(value)
-		case "order":
-			value = strings.Join(splitList(value), ";")
-		case "current", "memory", "mtu", "queues", "rate", "tag":
-			value = canonicalNumber(value)
-		case "gw6":
-			value = cmp.Or(encodeAddresses(decodeAddresses(value)), value)
-		case "ip6":
-			if prefix, err := netip.ParsePrefix(value); err == nil {
-				value = prefix.String()
-			}
-		}
-		options[key] = value
-	}
-	return options
-}
-
-// differIn reports whether two values differ in one of the named options.
-func (g grammar) differIn(old, value string, names ...string) bool {
-	before, after := g.options(old), g.options(value)
-	return slices.ContainsFunc(names, func(name string) bool { return before[name] != after[name] })
 }

@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/pvekit/pvekit/disks"
-	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 var (
@@ -22,10 +22,8 @@ var (
 	// serverKeys are read with the rest, but only Proxmox writes them. Removing vmstate would destroy the saved memory.
 	serverKeys = strings.Fields(`lock meta parent running-nets-host-mtu runningcpu runningmachine snapstate snaptime vmstate`)
 
-	flagKeys = strings.Fields(`acpi allow-ksm autostart ciupgrade freeze keephugepages kvm localtime numa onboot protection
-		reboot tablet tdf template`)
-	wordKeys   = strings.Fields(`bios citype ostype scsihw`)
-	numberKeys = strings.Fields(`balloon cores cpulimit cpuunits migrate_downtime migrate_speed shares smp sockets vcpus`)
+	// growingKeys take one of a list of words to which new versions of Proxmox add.
+	growingKeys = strings.Fields(`arch hotplug keyboard ostype scsihw`)
 
 	configKeyPattern = regexp.MustCompile(`^[a-z][a-z0-9_-]*$`)
 	dnsNamePattern   = regexp.MustCompile(`^(?i)([a-z0-9]([a-z0-9-]*[a-z0-9])?\.)*[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
@@ -44,13 +42,8 @@ func respell(key, value string) (string, string) {
 	if key == "description" || key == passwordKey {
 		return key, value
 	}
-	value = strings.TrimSpace(value)
-	on, isFlag := propstr.Bool(value)
+	value = qemuconf.Respell(key, strings.TrimSpace(value))
 	switch {
-	case isFlag && (slices.Contains(flagKeys, key) || key == "hotplug"):
-		return key, flagText(on)
-	case slices.Contains(wordKeys, key):
-		return key, lowerWord(value)
 	case key == "sshkeys" && strings.ContainsAny(value, " \t"):
 		return key, encodeSSHKeys([]string{value})
 	case key == "cdrom":
@@ -97,8 +90,8 @@ func checkValue(key, value string) error {
 		_, err := disks.Parse(key, value) // not Validate, which would refuse the options of a later version
 		return err
 	}
-	if slices.Contains(flagKeys, key) {
-		return checkChoice("the value", value, "0", "1")
+	if slices.Contains(growingKeys, key) {
+		return nil
 	}
 	switch prefix, _ := splitDeviceKey(key); prefix {
 	case "name":
@@ -106,17 +99,8 @@ func checkValue(key, value string) error {
 			"a DNS name: letters, digits and inner hyphens, with dots between the parts")
 	case "tags":
 		return checkTags(value)
-	case "cores", "sockets", "vcpus":
-		return checkRange("the number", value, 1, math.MaxInt32)
-	case "balloon":
-		return checkRange("the size in MiB", value, 0, math.MaxInt32)
 	case "memory":
 		return checkRange("the size in MiB", option("current"), 16, math.MaxInt32)
-	case "bios":
-		return checkChoice("the firmware", value, string(SeaBIOS), string(OVMF))
-	case "citype":
-		return checkChoice("the format", value, string(CloudInitNoCloud), string(CloudInitConfigDrive),
-			string(CloudInitOpenNebula))
 	case "cpu":
 		return checkPattern(option("flags"), cpuFlagsPattern, `a list of flags such as "+aes" and "-pcid"`)
 	case "smbios":
@@ -134,7 +118,7 @@ func checkValue(key, value string) error {
 	case "sshkeys":
 		return checkSSHKeys(value)
 	}
-	return nil
+	return qemuconf.Check(key, value)
 }
 
 func checkTags(value string) error {

@@ -9,13 +9,12 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // ErrUnsafeDiskChange means that [VMService.Update] was asked to replace, resize, detach or destroy a data disk.
 // Nothing was sent. It is an [ErrInvalid].
 var ErrUnsafeDiskChange = fmt.Errorf("%w: unsafe disk change", ErrInvalid)
-
-var driveGrammar = grammar{defaultKey: "file"}
 
 // driveOf gives an unreadable drive for text that is none.
 func driveOf(slot disks.Slot, value string) disks.Drive {
@@ -39,8 +38,8 @@ func asCDROM(value string) string {
 }
 
 func driveOptions(d disks.Drive, without ...string) map[string]string {
-	options := driveGrammar.options(d.String())
-	for _, name := range append(without, "file", "volume", "size") {
+	options := qemuconf.Options(string(d.Slot()), d.String())
+	for _, name := range append(without, "file", "size") {
 		delete(options, name)
 	}
 	return options

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // NIC is a network device. Zero fields are unset.
@@ -40,8 +41,7 @@ const (
 	NICVMXNet3 NICModel = "vmxnet3"
 )
 
-var nicModels = strings.Fields(`e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er
-	ne2k_isa ne2k_pci pcnet rtl8139 virtio vmxnet3`)
+var nicModels = qemuconf.NICModels()
 
 func (n *NIC) properties() []property {
 	vlanText := func(vlan int) string {

@@ -183,23 +183,16 @@ type grammar struct {
 }
 
 var grammars = map[string]grammar{
-	"agent":    {defaultKey: "enabled", expand: expandAgent, compact: compactAgent},
-	"boot":     {defaultKey: "legacy", compact: compactBoot},
-	"net":      {defaultKey: "model", sticky: []string{"model", "macaddr"}, expand: expandNIC, compact: compactNIC},
-	"smbios":   {sticky: []string{"uuid"}, expand: expandSMBIOS, compact: compactSMBIOS},
-	"cpu":      {defaultKey: "cputype"},
-	"memory":   {defaultKey: "current"},
-	"machine":  {defaultKey: "type"},
-	"vga":      {defaultKey: "type"},
-	"hostpci":  {defaultKey: "host"},
-	"usb":      {defaultKey: "host"},
-	"rng":      {defaultKey: "source"},
-	"startup":  {defaultKey: "order"},
-	"virtiofs": {defaultKey: "dirid"},
-	"watchdog": {defaultKey: "model"},
-	"amd-sev":  {defaultKey: "type"},
-
-	"audio": {}, "cicustom": {}, "ipconfig": {}, "ivshmem": {}, "spice_enhancements": {},
+	"agent":   {defaultKey: "enabled", expand: expandAgent, compact: compactAgent},
+	"boot":    {defaultKey: "legacy", compact: compactBoot},
+	"net":     {defaultKey: "model", sticky: []string{"model", "macaddr"}, expand: expandNIC, compact: compactNIC},
+	"smbios":  {sticky: []string{"uuid"}, expand: expandSMBIOS, compact: compactSMBIOS},
+	"cpu":     {defaultKey: "cputype"},
+	"memory":  {defaultKey: "current"},
+	"machine": {defaultKey: "type"},
+	"vga":     {defaultKey: "type"},
+	"hostpci": {defaultKey: "host"},
+	"usb":     {defaultKey: "host"},
 }
 
 func grammarOf(key string) grammar {

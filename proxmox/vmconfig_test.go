@@ -253,7 +253,7 @@ func TestValidateNamesTheKeyAndTheFault(t *testing.T) {
 		"cores: the number is -1":                   {Cores: -1},
 		"memory: the size in MiB is 8":              {MemoryMiB: 8},
 		"balloon: 2048 MiB is more than the memory": {MemoryMiB: 1024, BalloonMiB: new(2048)},
-		`bios: the firmware is "uefi"`:              {BIOS: "uefi"},
+		`bios: the value is "uefi"`:                 {BIOS: "uefi"},
 		`cpu: "aes" is not a list of flags`:         {CPU: proxmox.CPU{Flags: []string{"aes"}}},
 		"cpu: the value of cputype must not":        {CPU: proxmox.CPU{Type: "host,hidden=1"}},
 		`smbios1: "x" is not a UUID`:                {SMBIOS: proxmox.SMBIOS{UUID: "x"}},
