@@ -128,6 +128,13 @@ func (s *AgentService) Ping(ctx context.Context, ref VMRef) error {
 	return err
 }
 
+// Frozen reports whether the guest's file systems are frozen, as they are for a moment in a backup, a snapshot or a
+// clone. The agent then refuses most calls, often in the words of [ErrAgentBlocked]. It needs VM.GuestAgent.Audit.
+func (s *AgentService) Frozen(ctx context.Context, ref VMRef) (bool, error) {
+	state, err := agentQuery[flexString](ctx, s.c, http.MethodPost, ref, "fsfreeze-status")
+	return state == "frozen", err
+}
+
 // GuestInterface is a network interface as the guest sees it.
 type GuestInterface struct {
 	Name string

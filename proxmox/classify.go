@@ -51,44 +51,57 @@ var wordings = []wording{
 	failed(ErrNoQuorum, `unable to open file '/etc/pve/[^']*' - Permission denied`, quorumAdvice).passing(),
 	refused(ErrLockTimeout, `can't lock file .* got timeout|got lock request timeout`,
 		"another operation holds the lock, so try again").passing(),
-	refused(ErrLocked, `(VM|CT)( \d+)? is locked`,
+	refused(ErrLocked, `(VM|CT) is locked`,
 		"wait for that operation; if no task is running, clear the lock with `qm unlock` on the node").passing(),
 	refused(ErrConflict, `checksum mismatch \(file change|detected modified configuration`, "read it again first"),
-	failed(ErrRootOnly, `(?i)only root (can|may)|root@pam only`, "this needs a password login as root@pam"),
+	failed(ErrRootOnly, `(?i)only root(@pam)? (can|may)`, "this needs a password login as root@pam"),
+
+	failed(ErrNoSpace, noSpace.String(), "free some space, or choose another storage"),
+
+	// A storage that is away reports its path, volume group or pool as missing, which says nothing about a volume.
+	missing(ObjectVolume, `no such logical volume [^/\s]+/(vm|base|snap)[-_]`),
+	failed(nil, `storage '[^']*' is not online|(unable to|could not) activate storage '|mount error: |`+
+		`no such (volume group|logical volume)|Volume group "[^"]*" not found`, "check the storage on that node").passing(),
+	failed(nil, `(failed|error): got timeout|^got timeout$|no zvol device link|timeout waiting on systemd|`+
+		`qmp command 'query-[^']*' failed - (got timeout|unable to connect .* timeout after)`,
+		"the node or its storage is slow, so try again").passing(),
+	failed(nil, `cluster filesystem not online|ipcc_send_rec\[\d+\] failed`, "check pve-cluster on that node").passing(),
 
 	missing(ObjectVM, `Configuration file '[^']*' does not exist|unable to find configuration file for VM|`+
-		`no such VM \(|\bVM \d+ does not exist|resource 'vm:\d+' does not exist in cluster`),
+		`resource 'vm:\d+' does not exist in cluster`),
 	missing(ObjectStorage, `storage (ID )?'[^']*' (does not exist|is not available on node)|(?i:no such storage)`),
 	missing(ObjectPool, `pool '[^']*' does not exist`),
 	missing(ObjectSnapshot, `snapshot '[^']*' does not exist`),
-	missing(ObjectVolume, `volume '[^']*' does not exist|no such (logical )?volume|`+
-		`volume_size_info on '[^']*' failed - no format|Failed to find logical volume|dataset does not exist`),
-	missing(ObjectDisk, `(?i)\b(disk|drive) '[^']*' does not exist`),
+	missing(ObjectVolume, `volume ('[^']*'|\S+:\S+) does not exist|volume_size_info on '[^']*' failed - no format|`+
+		`Failed to find logical volume|/(vm|base|subvol|basevol)-[^/']*': dataset does not exist|`+
+		`error opening image \S+ \(2\) No such file`),
+	missing(ObjectDisk, `(?i)\bdisk '[^']*'( for VM '\d+')? does not exist`),
 	missing(ObjectHAResource, `no such resource|not HA managed`),
 	missing(ObjectHARule, `(?i)no such ha rule|HA rule '[^']*' does not exist`),
 	missing(ObjectHAGroup, `(?i)no such ha group|HA group '[^']*' does not exist`),
 	missing(ObjectFirewallRule, `no rule at position`),
-	missing(ObjectNode, `no such (cluster )?node|hostname lookup '[^']*' failed`),
+	missing(ObjectNode, `no such cluster node|hostname lookup '[^']*' failed`),
 	missing(ObjectTask, `no such task`),
-	missing(ObjectOther, `no such ((?i:ipset)|alias|security group)|(mapping|bridge|vnet|ID) '[^']*' (does not exist|not found)`),
+	missing(ObjectOther, `no such ((?i:ipset)|alias|security group)|(bridge|vnet|ID) '[^']*' does not exist`),
 
 	// These are about arguments, but come as a 500. A rule's faults may include "already used".
 	refused(ErrInvalid, `Rule '[^']*' is invalid|cannot use (unmanaged resource|non-exist[ae]nt node)`, ""),
 
 	failed(ErrExists, `already exists|already defined|already used|refusing to override existing file|`+
-		`atomic file .* File exists`, ""),
+		`(atomic file .*|\(17\)) File exists`, ""),
 
 	refused(ErrAgentUnavailable, `No QEMU guest agent configured`, "set the VM's agent option, and restart it"),
 	refused(ErrAgentUnavailable, `QEMU guest agent is not running`,
 		"the guest may still be booting, or lack qemu-guest-agent").passing(),
-	failed(ErrAgentUnavailable, agentTimeout.String(), "").passing(),
+	failed(ErrAgentUnavailable, agentNoReply.String(), "").passing(),
 	refused(ErrNotRunning, `VM \d+ (is )?not running`, ""),
 	refused(ErrRunning, `VM \d+ already running|is running - destroy failed|if VM is running|running VM without --online`, ""),
 	failed(ErrProtected, `protection mode enabled`, "turn the VM's protection off first"),
 	refused(ErrHAManaged, `used in HA resources`, "destroy it with purge, or remove it from HA first"),
+	refused(ErrHAFailed, `service '[^']*' in error state`, "set its HA state to disabled, and mend the cause first"),
 
 	failed(ErrNodeUnreachable, `can't activate storage '[^']*' on node '[^']*': command '\S*ssh|`+
-		`ssh: connect to host|[Tt]arget node is not online|node '[^']*' is (offline|not online)`, "").passing(),
+		`ssh: connect to host|node '[^']*' is not online`, "").passing(),
 	refused(ErrInvalid, `^(unexpected property '|missing value for required option '|illegal path for directory storage|`+
 		`storage does not support content type 'none')`, ""),
 	failed(ErrUnsupported, `feature is not (available|supported)|ha groups have (not )?been migrated`, ""),
@@ -97,8 +110,16 @@ var wordings = []wording{
 }
 
 var (
-	agentTimeout   = regexp.MustCompile(`(qmp|qga) command 'guest-[^']*' failed - (got timeout|unable to connect)`)
+	// The words of the kernel, LVM, ZFS and LINSTOR. Ceph passes on the kernel's.
+	noSpace = regexp.MustCompile(`(?i)No space left on device|Disk quota exceeded|not enough free space|` +
+		`insufficient (free space|suitable \w* ?allocatable extents)|free space in thin pool \S+ reached threshold|` +
+		`out of (data )?space|size is greater than available space`)
+	agentNoReply = regexp.MustCompile(`(qmp|qga) command 'guest-[^']*' failed - ` +
+		`(got timeout|unable to connect|client closed connection|got wrong command id|received response without|` +
+		`response is not complete|Got EOF)`)
 	lockName       = regexp.MustCompile(`is locked \(([^)]*)\)`)
+	privilegeName  = regexp.MustCompile(`\w+(\.\w+)+`)
+	tagReason      = regexp.MustCompile(` for modifying tag .*`)
 	permissionText = regexp.MustCompile(`Permission check failed \((/[^,]*), ([^)]*)\)`)
 )
 
@@ -106,7 +127,7 @@ var (
 func (e *Error) classify() {
 	text := strings.Join(append([]string{e.Message}, slices.Sorted(maps.Values(e.Fields))...), "\n")
 	if m := permissionText.FindStringSubmatch(text); m != nil {
-		e.ACLPath, e.Privileges = m[1], splitList(strings.ReplaceAll(m[2], "|", ","))
+		e.ACLPath, e.Privileges = m[1], privilegeName.FindAllString(tagReason.ReplaceAllString(m[2], ""), -1)
 		e.mark(ErrPermission, fmt.Sprintf("grant it on %s, to the token as well as its user", e.ACLPath))
 	} else if strings.Contains(text, "Permission check failed") {
 		e.mark(ErrPermission, "")

@@ -133,8 +133,9 @@ func vmSampleCalls() map[string][]sampleCall {
 			Name: "a", Description: "b", Node: "pve2", Pool: "ci", Full: new(true), Storage: "ceph", Format: "raw",
 			Snapshot: "one", BandwidthKiBps: 1,
 		}),
-		"VMs.MakeTemplate": with(labStopped),
-		"VMs.Destroy":      with(labStopped, proxmox.DestroyOptions{Purge: true, UnreferencedDisks: true}),
+		"VMs.MakeTemplate":     with(labStopped),
+		"VMs.MakeTemplateDisk": with(labStopped, scsi0),
+		"VMs.Destroy":          with(labStopped, proxmox.DestroyOptions{Purge: true, UnreferencedDisks: true}),
 		"VMs.Migrate": with(labRunning, "pve3", proxmox.MigrateOptions{
 			Online: true, WithLocalDisks: true, Storage: "ceph", StorageMap: keyValues{"local-lvm": "local-lvm"}, BandwidthKiBps: 1,
 		}),
@@ -198,6 +199,11 @@ func clusterSampleCalls() map[string][]sampleCall {
 		"Cluster.USBMappings":  with(),
 		"Cluster.VNets":        with(),
 		"Cluster.Replications": with(),
+		"Cluster.TagPolicy":    with(),
+		"Cluster.Tasks":        with(),
+		"Nodes.CPU":            with("pve2"),
+		"Nodes.CPUModels":      with("pve2"),
+		"Nodes.MachineTypes":   with("pve2"),
 		"Nodes.List":           with(),
 		"Nodes.Status":         with("pve2"),
 		"Nodes.Reach":          with("pve2"),
@@ -316,6 +322,7 @@ func guardSampleCalls() map[string][]sampleCall {
 func agentSampleCalls() map[string][]sampleCall {
 	command, opts := []string{"cat"}, proxmox.ExecOptions{Stdin: []byte("é")}
 	return map[string][]sampleCall{
+		"Agent.Frozen":     with(labRunning),
 		"Agent.Ping":       with(labRunning),
 		"Agent.Interfaces": with(labRunning),
 		"Agent.OSInfo":     with(labRunning),

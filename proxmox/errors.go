@@ -25,6 +25,8 @@ var (
 	ErrLockTimeout = errors.New("timed out waiting for a lock")
 	// ErrConflict means that the digest did not match: someone changed the object since it was read.
 	ErrConflict = errors.New("changed since it was read")
+	// ErrNoSpace means that a storage is full, or over its quota. It is not [Retryable]: someone has to make room.
+	ErrNoSpace = errors.New("no space left")
 	// ErrNoQuorum means that the node cannot write, since it is not part of a majority.
 	ErrNoQuorum = errors.New("no quorum")
 	// ErrNodeUnreachable means that no endpoint answered, or that the endpoint could not reach the node.
@@ -143,7 +145,8 @@ func (e *Error) markUnknown() {
 // for [ErrConflict], which needs a new read, and for a [*WaitError], whose task may still be running.
 //
 // A task that failed on a lock is retryable: the step that needed the lock did not run. A lock that a killed worker
-// left behind never goes away, so bound the retries.
+// left behind never goes away, so bound the retries. The same goes for a storage that is offline or does not answer
+// in time, for a cluster file system that is restarting, and for an error of the caller's own source of credentials.
 func Retryable(err error) bool {
 	_, unfinished := errors.AsType[*WaitError](err)
 	e, ok := errors.AsType[*Error](err)

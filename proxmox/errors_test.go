@@ -60,7 +60,7 @@ func classesOf(err error) string {
 		{"permission", proxmox.ErrPermission}, {"root", proxmox.ErrRootOnly}, {"invalid", proxmox.ErrInvalid},
 		{"unsupported", proxmox.ErrUnsupported}, {"agent", proxmox.ErrAgentUnavailable}, {"running", proxmox.ErrRunning},
 		{"stopped", proxmox.ErrNotRunning}, {"protected", proxmox.ErrProtected}, {"ha", proxmox.ErrHAManaged},
-		{"unknown", proxmox.ErrOutcomeUnknown},
+		{"unknown", proxmox.ErrOutcomeUnknown}, {"nospace", proxmox.ErrNoSpace}, {"hafailed", proxmox.ErrHAFailed},
 	} {
 		if errors.Is(err, class.err) {
 			names = append(names, class.name)
@@ -116,24 +116,53 @@ func TestEveryRecordedErrorIsInItsClass(t *testing.T) {
 
 func TestAFailureIsInTheSameClassInAReplyAndInATask(t *testing.T) {
 	for text, want := range map[string]string{
-		"unable to create VM 311: config file already exists":                                             "exists",
-		"unable to create VM 201 - CT 201 already exists on node 'pve1'":                                  "exists",
-		"close (rename) atomic file '/etc/pve/nodes/pve1/qemu-server/313.conf' failed: File exists":       "exists",
-		"clone failed: can't lock file '/var/lock/qemu-server/lock-201.conf' - got timeout":               "locktimeout retry",
-		"can't lock file '/var/log/pve/tasks/.active.lock' - got timeout":                                 "unknown",
-		"cfs-lock 'storage-ceph' error: 'storage-ceph'-locked command timed out - aborting":               "unknown",
-		"cfs-lock 'file-user_cfg' error: no quorum!":                                                      "quorum retry",
-		"cluster not ready - no quorum?":                                                                  "quorum retry",
-		"Configuration file 'nodes/pve1/qemu-server/299.conf' does not exist":                             "notfound novm",
-		"snapshot 'before' does not exist":                                                                "notfound",
-		"VM is locked (clone)":                                                                            "locked retry",
-		"checksum mismatch (file change by other user?)":                                                  "conflict",
-		"checksum mismatch: got 'ab' != expect 'cd'":                                                      "",
-		"unable to remove VM 100 - used in HA resources and purge parameter not set.":                     "ha",
-		"Permission check failed (/storage/local, Datastore.Audit|Datastore.AllocateSpace)":               "permission",
-		"only root can set 'args' config":                                                                 "permission root",
-		"VM 401 already running":                                                                          "running",
-		"Agent error: Failed to create directory '/x': already exists, or volume 'y' does not exist here": "",
+		"unable to create VM 311: config file already exists":                                                 "exists",
+		"unable to create VM 201 - CT 201 already exists on node 'pve1'":                                      "exists",
+		"close (rename) atomic file '/etc/pve/nodes/pve1/qemu-server/313.conf' failed: File exists":           "exists",
+		"clone failed: can't lock file '/var/lock/qemu-server/lock-201.conf' - got timeout":                   "locktimeout retry",
+		"can't lock file '/var/log/pve/tasks/.active.lock' - got timeout":                                     "unknown",
+		"cfs-lock 'storage-ceph' error: 'storage-ceph'-locked command timed out - aborting":                   "unknown",
+		"cfs-lock 'file-user_cfg' error: no quorum!":                                                          "quorum retry",
+		"cluster not ready - no quorum?":                                                                      "quorum retry",
+		"Configuration file 'nodes/pve1/qemu-server/299.conf' does not exist":                                 "notfound novm",
+		"snapshot 'before' does not exist":                                                                    "notfound",
+		"VM is locked (clone)":                                                                                "locked retry",
+		"checksum mismatch (file change by other user?)":                                                      "conflict",
+		"checksum mismatch: got 'ab' != expect 'cd'":                                                          "",
+		"unable to remove VM 100 - used in HA resources and purge parameter not set.":                         "ha",
+		"Permission check failed (/storage/local, Datastore.Audit|Datastore.AllocateSpace)":                   "permission",
+		"only root can set 'args' config":                                                                     "permission root",
+		"storage 'nfs' is not online":                                                                         "retry",
+		"unable to activate storage 'a' - directory '/mnt/a' does not exist or is unreachable":                "retry",
+		"could not activate storage 'tank', zfs error: cannot import 'tank': no such pool available":          "retry",
+		"command 'zfs list -o name -Hp' failed: got timeout":                                                  "retry",
+		"timeout: no zvol device link for 'vm-100-disk-0' found after 10 sec.":                                "retry",
+		"cfs-lock 'storage-ceph' error: pve cluster filesystem not online.":                                   "retry",
+		"ipcc_send_rec[1] failed: Connection refused":                                                         "retry",
+		"start failed: timeout waiting on systemd":                                                            "retry",
+		"VM quit/powerdown failed - got timeout":                                                              "",
+		"no such volume group 'pve'":                                                                          "retry",
+		"no such logical volume pve/data":                                                                     "retry",
+		"no such logical volume pve/vm-100-disk-0":                                                            "notfound",
+		"zfs error: cannot open 'rpool/data': dataset does not exist":                                         "",
+		"zfs error: cannot open 'rpool/data/vm-100-disk-0': dataset does not exist":                           "notfound",
+		"rbd error: rbd: error opening image vm-100-disk-0: (2) No such file or directory":                    "notfound",
+		"rbd error: rbd: error opening pool 'vms': (2) No such file or directory":                             "",
+		"rbd create 'vm-100-cloudinit' error: rbd: create error: (17) File exists":                            "exists",
+		"volume ceph:vm-100-disk-9 does not exist":                                                            "notfound",
+		"Disk 'scsi1' for VM '520' does not exist":                                                            "notfound",
+		"service 'vm:100' in error state, must be disabled and fixed first":                                   "hafailed",
+		"only root@pam can set 'romfile' option":                                                              "permission root",
+		"not enough free space (4096 < 8388608)":                                                              "nospace",
+		`lvcreate 'a/b' error:   Volume group "a" has insufficient free space (3 extents): 9 required.`:       "nospace",
+		"error resizing volume '/dev/a/b':   Insufficient free space: 9 extents needed, but only 3 available": "nospace",
+		"Cannot create new thin volume, free space in thin pool pve/data reached threshold.":                  "nospace",
+		"zfs error: cannot create 'rpool/vm-100-disk-0': out of space":                                        "nospace",
+		"zfs error: cannot set property for 'a/b': size is greater than available space":                      "nospace",
+		"rbd: create error: (122) Disk quota exceeded":                                                        "nospace",
+		"import failed: cp: error writing '/a.iso': No space left on device":                                  "nospace",
+		"VM 401 already running":                                                                              "running",
+		"Agent error: Failed to create directory '/x': already exists, or volume 'y' does not exist here":     "",
 	} {
 		inReply := errorFor(t, recordedReply{Method: http.MethodPost, Path: "/x", Status: 500, Reason: text})
 		client, mock := onMock(t)
@@ -156,6 +185,9 @@ func TestErrorsCarryTheirDetail(t *testing.T) {
 	assert.Equal(t, "/vms/100", e.ACLPath)
 	assert.Equal(t, []string{"VM.Config.Disk", "VM.Config.CPU"}, e.Privileges)
 	assert.False(t, e.NotRun, "a config write checks some keys as it applies them")
+
+	e = detail(403, "Permission check failed (/, Sys.Modify for modifying tag 'a.b')", "")
+	assert.Equal(t, []string{"Sys.Modify"}, e.Privileges)
 
 	e = detail(400, "Parameter verification failed.", `{"errors":{"name":"invalid format\n","cores":"too few"}}`)
 	assert.Equal(t, map[string]string{"name": "invalid format", "cores": "too few"}, e.Fields)

@@ -67,6 +67,9 @@ func WithToken(id, secret string) Option {
 
 // WithTokenSource authenticates with a token that may rotate. The source is called for every request, from many
 // goroutines, so it should be quick. A request that got a 401 is replayed once if the token has changed meanwhile.
+//
+// An error of the source fails the request as [Retryable], and stays in its chain. To say that trying again will not
+// help, wrap [ErrUnauthorized] in it. The same holds for the sources of a password and of a TOTP code.
 func WithTokenSource(source func(context.Context) (id, secret string, err error)) Option {
 	return func(s *settings) error {
 		s.Credentials.Token, s.Credentials.Password = source, nil

@@ -30,7 +30,7 @@ func failureError(req transport.Request, err error) *Error {
 	e.Message = oneLine(failure.Error())
 	e.NotRun = !failure.Sent
 	e.transient = failure.Transient()
-	_, noCredentials := errors.AsType[*transport.CredentialsError](err)
+	credentials, noCredentials := errors.AsType[*transport.CredentialsError](err)
 	switch {
 	case failure.Untrusted():
 		e.mark(ErrCertificate, "")
@@ -38,6 +38,7 @@ func failureError(req transport.Request, err error) *Error {
 		e.mark(ErrInvalid, "")
 	case noCredentials:
 		e.mark(ErrUnauthorized, "")
+		e.transient = credentials.FromSource && !errors.Is(credentials.Err, ErrUnauthorized)
 	case failure.Unreachable():
 		e.mark(ErrNodeUnreachable, "")
 	}
@@ -81,7 +82,7 @@ func replyError(req transport.Request, reply *transport.Reply) *Error {
 func provesNothing(reply *transport.Reply, message string) bool {
 	wordless := reply.Status >= http.StatusInternalServerError && message == http.StatusText(reply.Status)
 	foreign := reply.Status > http.StatusVariantAlsoNegotiates // such as a CDN's 524
-	return reply.Transient() || wordless || foreign || agentTimeout.MatchString(message)
+	return reply.Transient() || wordless || foreign || agentNoReply.MatchString(message)
 }
 
 func (e *Error) classifyStatus(reply *transport.Reply) {

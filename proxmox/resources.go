@@ -81,6 +81,8 @@ type NodeResource struct {
 	Maintenance bool // HA is moving guests away from it; it stays online
 	// Fingerprint is the SHA-256 of the certificate that the node serves. Only [NodeService.List] gives it.
 	Fingerprint string
+	// Arch is "aarch64" for an ARM node, and empty for an x86 one. Only [ClusterService.Resources] gives it.
+	Arch string
 
 	Known           bool // the figures below were reported: the node is up, and the caller has Sys.Audit on it
 	CPUs            int
@@ -147,7 +149,7 @@ func (r *resourcesReply) add(row *resourceRow) {
 
 // resourceRow is a row of any type.
 type resourceRow struct {
-	kind, node, status, lock, pool, haState, storage, plugin, content string
+	kind, node, status, lock, pool, haState, storage, plugin, content, arch string
 
 	name, tags, fingerprint                        flexString
 	vmid, cpus, mem, maxMem, disk, maxDisk, uptime flexInt
@@ -199,6 +201,8 @@ func (r *resourceRow) repeatedText(key []byte) *string {
 		return &r.plugin
 	case "content":
 		return &r.content
+	case "host-arch":
+		return &r.arch
 	}
 	return nil
 }
@@ -237,7 +241,7 @@ func (r *resourceRow) nodeResource() NodeResource {
 	return NodeResource{
 		Name: r.node, State: NodeState(r.status), Online: online, Maintenance: strings.EqualFold(r.haState, "maintenance"),
 		Fingerprint: string(r.fingerprint), Known: online && r.maxMem > 0, CPUs: int(r.cpus), CPULoad: float64(r.cpu),
-		UsedMemoryBytes: int64(r.mem), MemoryBytes: int64(r.maxMem), Uptime: r.uptime.Seconds(),
+		UsedMemoryBytes: int64(r.mem), MemoryBytes: int64(r.maxMem), Uptime: r.uptime.Seconds(), Arch: r.arch,
 	}
 }
 

@@ -1,6 +1,7 @@
 package proxmox_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/pvekit/pvekit/internal/simtest"
+	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
@@ -78,6 +80,70 @@ func TestRetriesBackOffAndEnd(t *testing.T) {
 			longest := 200 * time.Millisecond << n
 			assert.WithinRange(t, sent[n+1].Time, sent[n].Time.Add(longest/2), sent[n].Time.Add(longest))
 		}
+	})
+}
+
+func TestAWriteThatNeedsAFreshLookIsNotResentAfterAWait(t *testing.T) {
+	onFakeClock(t, withoutDelays(), func(t *testing.T, c *proxmoxtest.Cluster) {
+		client, once := clientOfTwo(t, c), transport.SendOnce(t.Context())
+		blip := proxmoxtest.Fault{Nth: 1, Status: 595, Message: "Connection refused"}
+		c.AddFault(blip)
+		assert.True(t, proxmox.Retryable(createPool(once, client)))
+		assert.Len(t, c.Requests(), 1)
+
+		c.AddFault(blip)
+		_, err := client.VMs.Destroy(t.Context(), proxmox.VMRef{Node: "pve1", ID: 9000}, proxmox.DestroyOptions{})
+		assert.True(t, proxmox.Retryable(err), "a destroy needs no SendOnce")
+		assert.Len(t, c.Requests(), 2)
+
+		c.AddFault(blip)
+		_, err = client.Version(once)
+		require.NoError(t, err, "a read is resent")
+
+		client = clientOfTwo(t, c)
+		require.NoError(t, c.SetNodeReach("pve1", proxmoxtest.ReachSilent))
+		assert.True(t, proxmox.Retryable(createPool(once, client)), "it took long to find the endpoint dead")
+		assert.NoError(t, createPool(once, client), "the next request starts at the other")
+	})
+}
+
+func TestARotatedTokenLeavesAWriteThatIsSentOnceToBeRetried(t *testing.T) {
+	onFakeClock(t, withoutDelays(), func(t *testing.T, c *proxmoxtest.Cluster) {
+		id, secret := c.Token()
+		next := "stale-secret"
+		client := simtest.Client(t, c, proxmox.WithTokenSource(func(context.Context) (string, string, error) {
+			defer func() { next = secret }()
+			return id, next, nil
+		}))
+		once := transport.SendOnce(t.Context())
+		assert.True(t, proxmox.Retryable(createPool(once, client)))
+		assert.NoError(t, createPool(once, client))
+	})
+}
+
+func TestAFailureOfTheCallersSourceOfCredentialsMayPass(t *testing.T) {
+	for cause, retryable := range map[error]bool{
+		context.DeadlineExceeded: true, fmt.Errorf("revoked: %w", proxmox.ErrUnauthorized): false, nil: false,
+	} {
+		client, _ := onMock(t, proxmox.WithTokenSource(func(context.Context) (string, string, error) { return "", "", cause }))
+		err := createPool(t.Context(), client)
+		assert.ErrorIs(t, err, cmp.Or(cause, proxmox.ErrUnauthorized))
+		assert.Equal(t, retryable, proxmox.Retryable(err), err)
+	}
+}
+
+func TestCallersWithAShortDeadlineLeaveAnEndpointThatHangs(t *testing.T) {
+	onFakeClock(t, withoutDelays(), func(t *testing.T, c *proxmoxtest.Cluster) {
+		c.AddFault(proxmoxtest.Fault{Node: "pve1", Delay: time.Hour})
+		client := clientOfTwo(t, c)
+		ask := func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+			defer cancel()
+			_, err := client.Nodes.List(ctx)
+			return err
+		}
+		assert.ErrorIs(t, ask(), context.DeadlineExceeded)
+		assert.NoError(t, ask())
 	})
 }
 

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/pvekit/pvekit/internal/propstr"
 )
 
 // StorageConfig is the cluster-wide definition of a storage, for reading and for creating. Zero fields are unset.
@@ -23,6 +25,12 @@ type StorageConfig struct {
 
 	// Secrets are the options that Proxmox never gives back, such as "password" and "keyring".
 	Secrets map[string]Password
+}
+
+// Sparse reports whether a ZFS storage makes thin volumes. Without that option, each one reserves its full size.
+func (c StorageConfig) Sparse() bool {
+	sparse, _ := propstr.Bool(c.Extra["sparse"])
+	return sparse
 }
 
 // Configs returns the definitions of the storages that [StorageService.List] would show, by name.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -220,6 +221,15 @@ func (s *TaskService) List(ctx context.Context, node string, opts TaskListOption
 	return tasks, err
 }
 
+// Tasks returns the running and the latest tasks of all nodes, the latest first. It asks no node, so it works while
+// one is down, and may then list that node's tasks as running. Without Sys.Audit on /, it holds at most the caller's
+// own, and for a token none.
+func (s *ClusterService) Tasks(ctx context.Context) ([]Task, error) {
+	rows, err := get[[]taskRow](ctx, s.c, pathOf("cluster", "tasks"), nil)
+	slices.SortStableFunc(rows, func(a, b taskRow) int { return cmp.Compare(b.StartTime, a.StartTime) })
+	return convert(rows, taskRow.task), err
+}
+
 func (o TaskListOptions) form() form {
 	f := form{}.set("source", "all").number("vmid", o.VMID).text("typefilter", o.Type)
 	if o.Active {
@@ -232,9 +242,9 @@ func (o TaskListOptions) form() form {
 }
 
 type taskRow struct {
-	UPID    UPID
-	Status  flexString
-	EndTime flexInt
+	UPID               UPID
+	Status             flexString
+	StartTime, EndTime flexInt
 }
 
 func (r taskRow) task() Task {

@@ -84,9 +84,19 @@ func (s *VMService) Clone(ctx context.Context, source VMRef, vmid int, opts Clon
 	return s.c.startTask(ctx, http.MethodPost, source.path("clone"), f)
 }
 
-// MakeTemplate turns a stopped VM without snapshots into a template, for good. Its volumes get new IDs.
+// MakeTemplate turns a stopped VM without snapshots into a template, for good. Its volumes get new IDs. The flag is
+// set first and stays if the task fails; [VMService.MakeTemplateDisk] then converts the disks that are left.
 func (s *VMService) MakeTemplate(ctx context.Context, ref VMRef) (UPID, error) {
 	return s.c.startTask(ctx, http.MethodPost, ref.path("template"), nil)
+}
+
+// MakeTemplateDisk turns one disk of a template into a base volume, which linked clones need. It does nothing to a
+// disk that is one already, or whose storage has none. A VM that is no template yet becomes one, for good.
+func (s *VMService) MakeTemplateDisk(ctx context.Context, ref VMRef, slot disks.Slot) (UPID, error) {
+	if !slot.Valid() || slot.Bus() == disks.Unused {
+		return "", invalidf("cannot convert a disk of %s: %q is not a slot such as scsi0", ref, slot)
+	}
+	return s.c.startTask(ctx, http.MethodPost, ref.path("template"), form{}.set("disk", string(slot)))
 }
 
 // DestroyOptions are the optional arguments of [VMService.Destroy].
@@ -99,6 +109,9 @@ type DestroyOptions struct {
 }
 
 // Destroy removes a stopped VM with every volume that it owns. ISOs and the volumes of other VMs stay.
+//
+// Unlike other writes, it is never resent after a wait, since the VMID may be another VM's by then. If the error is
+// [Retryable], check the VM again and repeat the call.
 func (s *VMService) Destroy(ctx context.Context, ref VMRef, opts DestroyOptions) (UPID, error) {
 	f := form{}.flag("purge", opts.Purge).flag("destroy-unreferenced-disks", opts.UnreferencedDisks)
 	return s.c.startTask(ctx, http.MethodDelete, ref.path(), f)

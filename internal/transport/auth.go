@@ -20,7 +20,15 @@ type Credentials struct {
 }
 
 // CredentialsError means that there was nothing to authenticate a request with, so it was not sent.
-type CredentialsError struct{ Err error }
+type CredentialsError struct {
+	Err error
+	// FromSource says that the caller's own function failed, which may pass, as when a secret store times out.
+	FromSource bool
+}
+
+func sourceError(what string, err error) *CredentialsError {
+	return &CredentialsError{Err: fmt.Errorf("get the %s: %w", what, err), FromSource: true}
+}
 
 func (e *CredentialsError) Error() string { return e.Err.Error() }
 func (e *CredentialsError) Unwrap() error { return e.Err }
@@ -53,11 +61,12 @@ func (t tokenAuth) grant(ctx context.Context, _ *Host) (grant, *Reply, error) {
 		return grant{}, nil, nil
 	}
 	id, secret, err := t(ctx)
-	if err == nil {
-		id, secret, err = CleanToken(id, secret)
-	}
 	if err != nil {
-		return grant{}, nil, &CredentialsError{fmt.Errorf("get the API token: %w", err)}
+		return grant{}, nil, sourceError("API token", err)
+	}
+	id, secret, err = CleanToken(id, secret)
+	if err != nil {
+		return grant{}, nil, &CredentialsError{Err: fmt.Errorf("get the API token: %w", err)}
 	}
 	return grant{http.Header{"Authorization": {tokenPrefix + id + "=" + secret}}, []string{secret}}, nil, nil
 }

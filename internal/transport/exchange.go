@@ -146,6 +146,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 		defer body.finish()
 		f.body, f.length = body, req.Stream.Length
 	}
+	start := time.Now()
 	resp, err := r.SetContext(f.attach(ctx)).Execute(req.Method, target)
 	if err == nil {
 		var reply *Reply
@@ -156,7 +157,8 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 	}
 	switch {
 	case parent.Err() != nil:
-		return nil, &Failure{Sent: f.sent(), Err: parent.Err()}
+		waited := errors.Is(parent.Err(), context.DeadlineExceeded) || time.Since(start) > quickFailure
+		return nil, &Failure{Sent: f.sent(), Err: parent.Err(), unanswered: waited && body == nil}
 	case body != nil && body.failure() != nil:
 		return nil, &Failure{Err: body.failure()} // the server discards a body that stops short
 	case errors.Is(err, errReplyTooLarge):

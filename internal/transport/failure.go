@@ -22,6 +22,9 @@ type Failure struct {
 	Err  error
 
 	network bool // the connection was at fault, not the caller or the reply
+	// unanswered says that the caller gave up on a host that kept it waiting. Without this, callers whose deadline is
+	// shorter than the limit on silence would never leave a host that hangs.
+	unanswered bool
 }
 
 func (f *Failure) Error() string { return f.Err.Error() }
@@ -49,7 +52,7 @@ func (f *Failure) Untrusted() bool {
 // unsent is the failure of a request that never left, since the login before it failed.
 func unsent(err error) *Failure {
 	if failure, ok := errors.AsType[*Failure](err); ok {
-		return &Failure{Err: fmt.Errorf("log in: %w", failure.Err), network: failure.network}
+		return &Failure{Err: fmt.Errorf("log in: %w", failure.Err), network: failure.network, unanswered: failure.unanswered}
 	}
 	return &Failure{Err: err}
 }

@@ -30,6 +30,7 @@ type Reply struct {
 	Redact func(text string) string
 
 	login   bool       // it answers the login that the request needed, not the request
+	renewed bool       // it is a 401, and the next request will carry other credentials
 	buffers *sync.Pool // takes Body back; nil for a small one
 }
 
@@ -49,7 +50,7 @@ func (r *Reply) Transient() bool {
 	case http.StatusTooManyRequests, http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
 		return true
 	}
-	return r.Status >= StatusHopUnreachable && r.Status <= StatusHopFailed
+	return r.renewed || (r.Status >= StatusHopUnreachable && r.Status <= StatusHopFailed)
 }
 
 // NotRun reports whether the status alone proves that no handler saw the request.

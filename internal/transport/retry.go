@@ -6,13 +6,36 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"regexp"
 	"time"
 )
 
 const (
 	firstBackoff = 200 * time.Millisecond
 	maxBackoff   = 5 * time.Second
+
+	// An attempt that fails within this time has not made a caller's look at the cluster any older than sending does.
+	quickFailure = time.Second
 )
+
+type sendOnceKey struct{}
+
+// SendOnce returns a context under which a failed write is not sent again after a pause or a slow attempt. It is for
+// a caller that has just checked what the write will hit, and must check again first. The failure is still transient.
+// A write that an endpoint refuses to connect for still goes to the next at once, and reads are resent as ever.
+func SendOnce(ctx context.Context) context.Context {
+	return context.WithValue(ctx, sendOnceKey{}, true)
+}
+
+var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(qemu|lxc)/\d+$`)
+
+// sendsOnce holds for every destroy of a guest: its VMID may be someone else's a moment later.
+func sendsOnce(ctx context.Context, req Request) bool {
+	if req.Method == http.MethodDelete && guestPath.MatchString(req.Path) {
+		return true
+	}
+	return req.Method != http.MethodGet && ctx.Value(sendOnceKey{}) != nil
+}
 
 // Do sends a request, and sends it again while the failure is transient and proves that to be safe. It returns the
 // last reply, whatever its status, or a [*Failure].
@@ -25,10 +48,11 @@ func (c *Client) Do(ctx context.Context, req Request) (*Reply, error) {
 	if !req.NoRetry {
 		attempts += c.cfg.Retries
 	}
+	start := time.Now()
 	for n := 1; ; n++ {
 		i := (first + n - 1) % len(hosts)
 		reply, err := c.attempt(ctx, hosts[i], req)
-		if req.Host == nil && ctx.Err() == nil && hostFailed(reply, err) {
+		if req.Host == nil && hostFailed(reply, err) {
 			c.preferred.CompareAndSwap(int32(i), int32((i+1)%len(hosts)))
 		}
 		if err == nil && reply.OK() {
@@ -36,6 +60,9 @@ func (c *Client) Do(ctx context.Context, req Request) (*Reply, error) {
 		}
 		untried := n < len(hosts)
 		if n == attempts || ctx.Err() != nil || !mayResend(req, reply, err, untried) {
+			return reply, err
+		}
+		if sendsOnce(ctx, req) && (!untried || err == nil || time.Since(start) > quickFailure) {
 			return reply, err
 		}
 		if !untried && Sleep(ctx, Backoff(n-len(hosts))) != nil {
@@ -47,7 +74,7 @@ func (c *Client) Do(ctx context.Context, req Request) (*Reply, error) {
 // hostFailed reports whether the fault lies with the endpoint, so that later requests should start at the next.
 func hostFailed(reply *Reply, err error) bool {
 	if failure, ok := errors.AsType[*Failure](err); ok {
-		return failure.Transient() || failure.Untrusted()
+		return failure.Transient() || failure.Untrusted() || failure.unanswered
 	}
 	return reply.Status >= http.StatusBadGateway && reply.Status <= http.StatusGatewayTimeout
 }
@@ -103,6 +130,10 @@ func (c *Client) attempt(ctx context.Context, h *Host, req Request) (*Reply, err
 		reply, err := c.exchange(ctx, h, req, g)
 		if err != nil || reply.Status != http.StatusUnauthorized || replayed || !c.auth.rejected(ctx, g) {
 			return reply, err
+		}
+		if sendsOnce(ctx, req) { // Proxmox holds a 401 back for three seconds
+			reply.renewed = true
+			return reply, nil
 		}
 	}
 }

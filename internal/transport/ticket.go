@@ -109,7 +109,7 @@ func (a *ticketAuth) rejected(_ context.Context, g grant) bool {
 func (a *ticketAuth) loginUnlessRefused(ctx context.Context, h *Host) (*session, *Reply, error) {
 	user, password, err := a.creds.Password(ctx)
 	if err != nil {
-		return nil, nil, &CredentialsError{fmt.Errorf("get the password: %w", err)}
+		return nil, nil, sourceError("password", err)
 	}
 	// The server takes no line break in a password, so one at the end came from a file.
 	params := url.Values{"username": {Trim(user)}, "password": {strings.TrimRight(password, "\r\n")}}
@@ -130,17 +130,17 @@ func (a *ticketAuth) login(ctx context.Context, h *Host, params url.Values) (*se
 		return s, refusal, err
 	}
 	if a.creds.TOTP == nil {
-		return nil, nil, &CredentialsError{fmt.Errorf("%s needs a second factor: use WithTOTP, or an API token", s.user)}
+		return nil, nil, &CredentialsError{Err: fmt.Errorf("%s needs a second factor: use WithTOTP, or an API token", s.user)}
 	}
 	code, err := a.creds.TOTP(ctx)
 	if err != nil {
-		return nil, nil, &CredentialsError{fmt.Errorf("get the TOTP code: %w", err)}
+		return nil, nil, sourceError("TOTP code", err)
 	}
 	challenge, _ := s.ticket()
 	params.Set("tfa-challenge", challenge)
 	params.Set("password", "totp:"+strings.Join(strings.Fields(code), ""))
 	if s, partial, refusal, err = a.post(ctx, h, params); partial {
-		return nil, nil, &CredentialsError{errors.New("the TOTP code did not complete the login")}
+		return nil, nil, &CredentialsError{Err: errors.New("the TOTP code did not complete the login")}
 	}
 	return s, refusal, err
 }
@@ -162,7 +162,7 @@ func (a *ticketAuth) post(ctx context.Context, h *Host, params url.Values) (
 		NeedTFA json.Number
 	}
 	if reply.Decode(&data) != nil || data.Ticket == "" {
-		return nil, false, nil, &CredentialsError{fmt.Errorf("%s answered the login without a ticket", h)}
+		return nil, false, nil, &CredentialsError{Err: fmt.Errorf("%s answered the login without a ticket", h)}
 	}
 	return &session{
 		user:    params.Get("username"),

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path"
 	"regexp"
 	"strings"
 	"unicode"
@@ -25,6 +26,9 @@ func PathOf(parts ...string) Path { return Path{}.Join(parts...) }
 
 // NodePath returns a path below /nodes/{node}.
 func NodePath(node string, parts ...string) Path {
+	if strings.TrimSpace(node) == "" {
+		return Path{Err: errors.New("the name of the node is empty")}
+	}
 	if !NodeName.MatchString(node) {
 		return Path{Err: fmt.Errorf("%q is not the name of a node", node)}
 	}
@@ -37,12 +41,26 @@ func (p Path) Join(parts ...string) Path {
 		if p.Err != nil {
 			break
 		}
-		if strings.TrimSpace(part) == "" || part == "." || part == ".." || strings.ContainsFunc(part, unsafeInPath) {
-			p.Err = fmt.Errorf("%q is empty or unsafe as the part of a path that follows %s/", part, p.Text)
+		switch {
+		case strings.TrimSpace(part) == "":
+			p.Err = fmt.Errorf("%s is empty", p.nextPart())
+		case part == "." || part == ".." || strings.ContainsFunc(part, unsafeInPath):
+			p.Err = fmt.Errorf("%q is unsafe as %s", part, p.nextPart())
 		}
 		p.Text += "/" + url.PathEscape(part)
 	}
 	return p
+}
+
+// nextPart says what belongs after the path, for an error.
+func (p Path) nextPart() string {
+	switch last := path.Base(p.Text); last {
+	case "storage", "snapshot":
+		return "the name of the " + last
+	case "nodes", "pools", "groups":
+		return "the name of the " + strings.TrimSuffix(last, "s")
+	}
+	return "the part of the path that follows " + p.Text + "/"
 }
 
 // JoinSlashed appends a name that may hold slashes, which the server accepts only at the end of a path.
