@@ -27,6 +27,7 @@ const (
 
 // Finding is one thing that [Lint] found. It may name a key, and never quotes a value.
 type Finding struct {
+	// Severity says how bad it is.
 	Severity Severity
 	// Part counts the parts of a MIME message from 1, and is 0 for anything else.
 	Part int

@@ -9,6 +9,8 @@ import (
 
 // Seed is the files that a guest reads on its first boot. They are opaque here: every byte passes through untouched.
 type Seed struct {
+	// UserData says what to set up, MetaData who the guest is, and NetworkConfig how it is connected. VendorData is
+	// the platform's own user-data, which UserData overrides.
 	UserData, MetaData, NetworkConfig, VendorData []byte
 }
 

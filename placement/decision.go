@@ -9,13 +9,13 @@ import (
 
 // Decision says where a VM goes and how it gets there: Clone, then Migration, then the Disks on the final node.
 type Decision struct {
-	Key  string
+	Key  string // That of the request.
 	Node string // Where the VM ends up.
 
-	Clone       *Clone     // Nil when no template is cloned.
-	Migration   *Migration // Nil when none is needed.
-	Disks       []PlacedDisk
-	SeedStorage string // Empty when no seed was asked for.
+	Clone       *Clone       // Nil when no template is cloned.
+	Migration   *Migration   // Nil when none is needed.
+	Disks       []PlacedDisk // Where each disk ends up.
+	SeedStorage string       // Empty when no seed was asked for.
 
 	// Unchecked names, a sentence each, what the snapshot did not allow to be checked.
 	Unchecked []string
@@ -28,13 +28,14 @@ type Decision struct {
 type Clone struct {
 	VMID    int    // The template copy.
 	Node    string // The copy's node, to which the call goes.
-	Full    bool
+	Full    bool   // A full clone, not a linked one.
 	Target  string // The node on which the clone appears. It equals Node when a migration follows.
 	Storage string // Empty leaves each disk on the storage that it has in the template.
 }
 
 // Migration is the migration of the stopped VM to [Decision].Node.
 type Migration struct {
+	// From is the node that the VM leaves.
 	From string
 	// Storage is the call's targetstorage, to which all local volumes go. Empty keeps their storages' names.
 	Storage string
@@ -42,19 +43,19 @@ type Migration struct {
 
 // PlacedDisk is the final place of one of the request's disks or of the source's volumes. They are sorted by name.
 type PlacedDisk struct {
-	Name      string
-	Storage   string
-	SizeBytes int64
+	Name      string // That of the [Disk] or [Volume].
+	Storage   string // Where it ends up.
+	SizeBytes int64  // Its final size.
 	// Move says that the clone and the migration leave it on another storage, so it must be moved on the final node.
 	Move bool
 }
 
 // Candidate is a node that could take the VM.
 type Candidate struct {
-	Node   string
+	Node   string  // The node's name.
 	Peers  int     // Members of the group on this node, or in its zone under ByZone.
 	Score  float64 // The sum of Scores.
-	Scores []Score
+	Scores []Score // The parts of Score.
 }
 
 // Disk returns the place of the disk with that name.

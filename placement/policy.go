@@ -12,6 +12,7 @@ const defaultReserveMiB = 1024
 // Policy is how a cluster's operator wants it filled. The zero value spreads VMs, overcommits CPUs freely, overcommits
 // nothing else, and keeps 1 GiB of memory for each host.
 type Policy struct {
+	// Strategy chooses among the nodes that have room. Empty means [Spread].
 	Strategy Strategy
 
 	// CPUOvercommit is how many vCPUs each host CPU may carry. Zero means no limit. Whatever it is, one VM cannot have
@@ -36,6 +37,7 @@ type Policy struct {
 	// Zones maps a node's name to its zone, such as a rack. A node without one is a zone by itself.
 	Zones map[string]string
 
+	// Filters are further hard limits, and Scorers further preferences.
 	Filters []Filter
 	Scorers []Scorer
 }
@@ -52,10 +54,10 @@ const (
 // NodeState is a node with its load, reservations included and the VM in question left out.
 type NodeState struct {
 	Node
-	Zone          string
-	Guests        int
-	UsedCPUs      int
-	UsedMemoryMiB int
+	Zone          string // From [Policy].Zones, in lower case. Empty if it has none.
+	Guests        int    // How many guests count against the node.
+	UsedCPUs      int    // The sum of their vCPUs.
+	UsedMemoryMiB int    // The sum of their configured memory.
 }
 
 // Filter is a hard limit of the caller's own. It may be asked several times for one VM, with the [Ledger] locked: it
@@ -85,8 +87,8 @@ func (f ScorerFunc) Score(r Request, n NodeState) Score { return f(r, n) }
 
 // Score is one named part of a node's total. Higher is better. A value that is not finite counts as zero.
 type Score struct {
-	Name  string
-	Value float64
+	Name  string  // Shown when a decision is explained.
+	Value float64 // Added to the node's total.
 }
 
 // Validate reports every setting that is out of range.

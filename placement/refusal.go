@@ -13,6 +13,7 @@ var ErrNoFit = errors.New("placement: no node fits")
 
 // RefusalError says why no node can take a VM.
 type RefusalError struct {
+	// Key is that of the request that was refused.
 	Key string
 	// Placed is how many other VMs of the batch the figures in Reasons include. None of them was kept. Zero means that
 	// this VM does not fit even alone.
@@ -50,8 +51,8 @@ func (e *RefusalError) Explain() string {
 
 // Reason is the first hard limit that a node failed.
 type Reason struct {
-	Node    string
-	Cause   Cause
+	Node    string // The node's name.
+	Cause   Cause  // The kind of limit, for programs.
 	Message string // For people. Its wording may change.
 }
 

@@ -24,7 +24,7 @@ type Request struct {
 
 	// Templates are the copies of one template, any of which will do. A blank or imported VM has none.
 	Templates []Source
-	Clone     CloneMode
+	Clone     CloneMode // Empty means linked where that works.
 
 	// Existing is the VM itself, once it has been cloned or created. Templates and Clone are then ignored. It stays on
 	// its node if that passes the hard limits, and otherwise migrates, stopped, to one that does.
@@ -33,8 +33,8 @@ type Request struct {
 	// are chosen.
 	Stay bool
 
-	Disks       []Disk
-	Seed        Seed
+	Disks       []Disk        // Those that are new, grown, or bound to a storage.
+	Seed        Seed          // A place for cloud-init data, if it needs one.
 	Storages    []StorageNeed // Other storages that the node must have: an install ISO, an import source.
 	Bridges     []string      // Bridges and SDN vnets, those inherited from the template included.
 	PCIMappings []string      // One name for each device.
@@ -54,6 +54,7 @@ const (
 
 // Source is a VM whose disks are the starting point: a copy of a template, or the half-built VM itself.
 type Source struct {
+	// VMID and Node say which VM it is, and where.
 	VMID int
 	Node string
 	// Volumes are all its disks, the EFI disk, TPM state and cloud-init drive included: a single local one rules out
@@ -68,8 +69,8 @@ type Source struct {
 // Volume is a disk that exists.
 type Volume struct {
 	Name      string // Any label, usually the slot.
-	Storage   string
-	SizeBytes int64
+	Storage   string // Where it is now.
+	SizeBytes int64  // As the guest sees it.
 	Format    string // "qcow2" or "vmdk", which limit where it can migrate. Empty means raw.
 	Copied    bool   // Even a linked clone copies it: true of a cloud-init drive and of TPM state.
 	Linked    bool   // Its volume ID names a base image, so it cannot migrate off a local storage.
@@ -78,7 +79,7 @@ type Volume struct {
 // Disk is a disk that the VM must end up with. One that has the name of a source's [Volume] is that volume, grown if
 // need be. Any other is new. Volumes that no Disk names come along as they are.
 type Disk struct {
-	Name      string
+	Name      string // Any label, usually the slot.
 	SizeBytes int64  // Zero keeps a volume's size.
 	Storage   string // Empty means any.
 }
@@ -92,7 +93,7 @@ type Seed struct {
 
 // StorageNeed is a storage that must be active on the node.
 type StorageNeed struct {
-	Storage string
+	Storage string  // The storage's name.
 	Content Content // Empty means any.
 }
 

@@ -2,15 +2,15 @@ package placement
 
 // Snapshot is what a cluster looked like at one moment. The order of its lists does not matter.
 type Snapshot struct {
-	Nodes  []Node
-	Guests []Guest
+	Nodes  []Node  // All of them, online or not.
+	Guests []Guest // On all nodes, whoever owns them.
 }
 
 // Node is one host.
 type Node struct {
-	Name        string
-	Online      bool
-	Maintenance bool // It takes no new VM, but its templates can still be cloned.
+	Name        string // Its name in the cluster.
+	Online      bool   // A node that is not online takes no VM.
+	Maintenance bool   // It takes no new VM, but its templates can still be cloned.
 
 	CPUs        int   // Logical CPUs. Zero means unknown.
 	MemoryBytes int64 // Installed memory. Zero means unknown.
@@ -20,8 +20,8 @@ type Node struct {
 	Bridges        []string // Bridges and SDN vnets.
 	BridgesUnknown bool     // Bridges may be incomplete, so a name missing from it proves nothing.
 
-	PCIMappings        []PCIMapping
-	PCIMappingsUnknown bool // PCIMappings may be incomplete.
+	PCIMappings        []PCIMapping // Those with a device on this node.
+	PCIMappingsUnknown bool         // PCIMappings may be incomplete.
 
 	// Storages are those enabled on this node. A shared storage is listed by each node that has it, and counted once.
 	Storages []Storage
@@ -29,6 +29,7 @@ type Node struct {
 
 // PCIMapping is a cluster-wide PCI mapping that has devices on a node.
 type PCIMapping struct {
+	// Name is what [Request].PCIMappings asks for.
 	Name string
 	// Devices is how many VMs the node can serve at once. Zero means that they are not counted, which suits mediated
 	// devices.
@@ -37,13 +38,13 @@ type PCIMapping struct {
 
 // Guest is a VM, a container or a template.
 type Guest struct {
-	VMID      int
-	Node      string
-	CPUs      int
-	MemoryMiB int
-	Running   bool
-	Template  bool // Templates take no CPU or memory.
-	Container bool // Containers count like VMs.
+	VMID      int    // Unique in the cluster.
+	Node      string // Where it is now.
+	CPUs      int    // Its vCPUs, over all sockets.
+	MemoryMiB int    // As configured, not as used.
+	Running   bool   // Others' stopped guests count only under [Policy].CountStopped.
+	Template  bool   // Templates take no CPU or memory.
+	Container bool   // Containers count like VMs.
 
 	// Group is the [Rules].Group that it was placed with.
 	Group string

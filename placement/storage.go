@@ -19,15 +19,15 @@ const (
 
 // Storage is a storage as one node sees it.
 type Storage struct {
-	Name    string
-	Type    string // The plugin: "dir", "lvmthin", "zfspool", "rbd" and so on.
-	Shared  bool
-	Active  bool
-	Content []Content
-	Sparse  bool // Marks ZFS or a third-party storage as thin. File storages, lvmthin and rbd always are.
+	Name    string    // Its ID in the cluster.
+	Type    string    // The plugin: "dir", "lvmthin", "zfspool", "rbd" and so on.
+	Shared  bool      // Every node that has it sees the same volumes.
+	Active  bool      // Mounted or connected on this node.
+	Content []Content // What it may hold.
+	Sparse  bool      // Marks ZFS or a third-party storage as thin. File storages, lvmthin and rbd always are.
 
 	TotalBytes int64 // Zero means unknown.
-	UsedBytes  int64
+	UsedBytes  int64 // The part of TotalBytes that is taken.
 }
 
 // holdsFiles reports whether images are files, which keep a qcow2 or vmdk format.
