@@ -21,8 +21,8 @@ var (
 
 // ShrinkError says that a disk is larger than wanted. It also matches [ErrRefused].
 type ShrinkError struct {
-	Slot       Slot
-	Have, Want Size
+	Slot       Slot // where the disk is
+	Have, Want Size // its present size, and the smaller one that was asked for
 }
 
 // Error names both sizes.

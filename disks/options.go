@@ -13,20 +13,20 @@ import (
 // Options are the options of a drive. An empty string or nil pointer is unset: it is absent when reading, and left
 // alone when editing. A value that a later Proxmox adds is read as it is. Write a pointer as new(true).
 type Options struct {
-	Media  Media
+	Media  Media  // a disk or a CD-ROM
 	Format Format // in a [Want], used only when a volume is made: on create, import and a move to another storage
 
-	Cache        Cache
-	AIO          AIO
-	Discard      *bool // discard=on or discard=ignore
-	DetectZeroes *bool
+	Cache        Cache       // how the node caches the disk
+	AIO          AIO         // how QEMU submits I/O
+	Discard      *bool       // discard=on or discard=ignore
+	DetectZeroes *bool       // detect writes of zeroes, and optimise them
 	ReadError    ErrorAction // rerror
 	WriteError   ErrorAction // werror
 	Backup       *bool       // Proxmox's default is true
 	Replicate    *bool       // Proxmox's default is true
-	Shared       *bool
-	Snapshot     *bool  // QEMU's snapshot mode, which throws writes away at shutdown
-	Serial       string // plain text; the percent-encoding is done for you
+	Shared       *bool       // claims that a local volume exists on every node; it does not share it
+	Snapshot     *bool       // QEMU's snapshot mode, which throws writes away at shutdown
+	Serial       string      // plain text; the percent-encoding is done for you
 
 	SSD       *bool  // not on virtio
 	WWN       string // not on virtio

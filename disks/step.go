@@ -27,7 +27,7 @@ const (
 
 // Step is one change to one disk.
 type Step struct {
-	Kind    StepKind
+	Kind    StepKind // what is done, which decides the fields that are set
 	Slot    Slot     // the slot that changes; for a slot move, the new one. Never [Boot]
 	From    Slot     // for a slot move, the old slot
 	Volume  VolumeID // the volume acted on; unset if this step or an earlier one makes it

@@ -14,8 +14,10 @@ import (
 // Address is a usable address on a NIC of the VM's config: not a loopback, link-local or multicast one.
 type Address struct {
 	// NIC is the key in the VM's config, such as "net0".
-	NIC       string
-	MAC       net.HardwareAddr
+	NIC string
+	// MAC is that NIC's.
+	MAC net.HardwareAddr
+	// IP is the address, and PrefixLen the length of its network in bits.
 	IP        netip.Addr
 	PrefixLen int
 }

@@ -14,7 +14,9 @@ import (
 
 // Report is what one check found. It is filled in as far as the check came, also beside an error.
 type Report struct {
-	VM    proxmox.VMRef
+	// VM is the one that was checked.
+	VM proxmox.VMRef
+	// Ready is true when all conditions hold.
 	Ready bool
 	// Waiting completes "waiting for", as in "cloud-init to finish". It is empty when the guest is ready.
 	Waiting string

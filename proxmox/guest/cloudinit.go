@@ -26,6 +26,7 @@ func (s CloudInitState) Finished() bool { return s == CloudInitDone || s == Clou
 
 // CloudInit is what cloud-init says of the current boot.
 type CloudInit struct {
+	// State says how far it has come, or how it ended.
 	State CloudInitState
 	// Stage is the stage that is running or that failed first, such as "modules-final". It is empty when not known.
 	Stage string

@@ -53,6 +53,7 @@ func (c Cause) failure() string {
 
 // Clue is one observation or guess.
 type Clue struct {
+	// Cause is the kind of clue, for programs.
 	Cause Cause
 	// Message is for people, and holds nothing that the guest wrote.
 	Message string

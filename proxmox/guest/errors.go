@@ -26,6 +26,7 @@ var (
 
 // FailedError is a boot that will not succeed by waiting. Its message holds nothing that the guest wrote.
 type FailedError struct {
+	// VM is the one that failed.
 	VM proxmox.VMRef
 	// Cause is CauseCloudInit, CauseNoSeed, CauseFileMissing, CauseInitramfs, CauseKernelPanic or CauseEmergencyMode.
 	Cause Cause
@@ -78,6 +79,7 @@ func describeFailure(stage, module string) string {
 
 // CannotTellError is a required condition that cannot be checked in this guest.
 type CannotTellError struct {
+	// VM is the one that was checked.
 	VM proxmox.VMRef
 	// Question completes "cannot tell whether", and Reason says why not.
 	Question, Reason string
@@ -94,7 +96,9 @@ func (e *CannotTellError) Is(target error) bool { return target == ErrCannotTell
 
 // HaltedError is a VM that QEMU has halted, and that stays so until someone steps in.
 type HaltedError struct {
-	VM        proxmox.VMRef
+	// VM is the one that is halted.
+	VM proxmox.VMRef
+	// Diagnosis is what was found that may explain it.
 	Diagnosis Diagnosis
 }
 
@@ -107,11 +111,13 @@ func (e *HaltedError) Is(target error) bool { return target == ErrHalted }
 // TimeoutError is a guest that was not ready in time. A caller with a loop of its own can build one from its last
 // [Report] and [Diagnose].
 type TimeoutError struct {
+	// VM is the one that was waited for.
 	VM proxmox.VMRef
 	// After is the time that the guest was given.
 	After time.Duration
 	// Waiting is [Report.Waiting] of the last check.
-	Waiting   string
+	Waiting string
+	// Diagnosis is what was found that may explain the delay.
 	Diagnosis Diagnosis
 	// Err is [context.DeadlineExceeded] when the context set the limit, and otherwise nil.
 	Err error
