@@ -26,6 +26,7 @@ var ErrAgentBlocked = errors.New("blocked by the guest agent")
 // AgentError is a refusal by the guest agent. It matches [ErrAgentBlocked], or [fs.ErrNotExist] for a missing file
 // or program. It never matches [ErrNotFound], which is about the cluster.
 type AgentError struct {
+	// VM is the one whose agent refused.
 	VM VMRef
 	// Call is the API's name for what was asked, such as "file-read".
 	Call string
@@ -137,6 +138,7 @@ func (s *AgentService) Frozen(ctx context.Context, ref VMRef) (bool, error) {
 
 // GuestInterface is a network interface as the guest sees it.
 type GuestInterface struct {
+	// Name is the guest's own, such as "eth0".
 	Name string
 	// MAC is nil for an interface without one, such as a tunnel.
 	MAC net.HardwareAddr
@@ -180,11 +182,11 @@ func (s *AgentService) Interfaces(ctx context.Context, ref VMRef) ([]GuestInterf
 // GuestOS describes a guest's operating system. What the guest does not tell is empty.
 type GuestOS struct {
 	ID            string // such as "debian" or "mswindows"
-	Name          string
-	PrettyName    string
-	Version       string
-	VersionID     string
-	KernelRelease string
+	Name          string // such as "Debian GNU/Linux"
+	PrettyName    string // such as "Debian GNU/Linux 13 (trixie)"
+	Version       string // such as "13 (trixie)"
+	VersionID     string // such as "13"
+	KernelRelease string // on Linux, what "uname -r" prints
 	Machine       string // such as "x86_64"
 }
 

@@ -19,10 +19,12 @@ const maxStdin = 64 << 10
 
 // ExecStatus is the state of a command in a guest. The output comes only once it has exited.
 type ExecStatus struct {
+	// Exited is false while the command runs.
 	Exited bool
 	// ExitCode is -1 when a signal ended the command, so that this never looks like success.
 	ExitCode int
-	Signal   int
+	// Signal is the number of the signal that ended it, or 0.
+	Signal int
 	// Stdout and Stderr are the bytes that the command wrote.
 	Stdout, Stderr []byte
 	// Truncated is set when the agent cut either short, at 16 MiB.

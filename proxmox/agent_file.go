@@ -8,6 +8,7 @@ import (
 
 // GuestFile is the contents of a file in a guest.
 type GuestFile struct {
+	// Data is the file's bytes.
 	Data []byte
 	// Truncated is set when Data is only the first 16 MiB.
 	Truncated bool

@@ -11,17 +11,17 @@ import (
 // Client talks to one Proxmox VE cluster. It is safe for concurrent use, and is meant to be shared: its limits, its
 // task polls and what it has learnt about the nodes all belong to one Client.
 type Client struct {
-	Access    *AccessService
-	Agent     *AgentService
-	Cluster   *ClusterService
-	Firewall  *FirewallService
-	HA        *HAService
-	Nodes     *NodeService
-	Pools     *PoolService
-	Snapshots *SnapshotService
-	Storage   *StorageService
-	Tasks     *TaskService
-	VMs       *VMService
+	Access    *AccessService   // the caller's permissions
+	Agent     *AgentService    // the QEMU guest agent
+	Cluster   *ClusterService  // membership and the resource list
+	Firewall  *FirewallService // the firewalls of VMs
+	HA        *HAService       // high availability
+	Nodes     *NodeService     // the hosts and their networks
+	Pools     *PoolService     // resource pools
+	Snapshots *SnapshotService // the snapshots of VMs
+	Storage   *StorageService  // storages, volumes and uploads
+	Tasks     *TaskService     // tasks and their logs
+	VMs       *VMService       // QEMU VMs and templates
 
 	transport *transport.Client
 	log       *slog.Logger

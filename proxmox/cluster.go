@@ -13,15 +13,15 @@ type ClusterService struct{ c *Client }
 
 // ClusterStatus is the membership of a cluster, as the node that answered sees it.
 type ClusterStatus struct {
-	Name    string // empty for a node that is in no cluster
-	Quorate bool   // changes are possible; always so without a cluster
-	Members []ClusterMember
+	Name    string          // empty for a node that is in no cluster
+	Quorate bool            // changes are possible; always so without a cluster
+	Members []ClusterMember // every node, online or not
 }
 
 // ClusterMember is a node of a cluster.
 type ClusterMember struct {
-	Name   string
-	Online bool
+	Name   string     // such as "pve1"
+	Online bool       // the node that answered is in contact with it
 	Local  bool       // it is the node that answered
 	Addr   netip.Addr // at which other nodes reach its API; the caller may have no route to it
 }

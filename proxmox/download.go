@@ -23,8 +23,8 @@ const (
 
 // Download describes a file that a node fetches by itself.
 type Download struct {
-	Node    string
-	Storage string
+	Node    string  // that fetches the file
+	Storage string  // that takes the file
 	Content Content // ContentISO, ContentImport or ContentContainerTemplate
 	Name    string  // normalised as for an [Upload]
 	URL     string  // http or https; the node writes it into the task's log
@@ -92,9 +92,9 @@ func urlForm(text string, insecure bool) (*url.URL, form, error) {
 
 // RemoteFile is what a web server says about a file. Any field may be missing.
 type RemoteFile struct {
-	Name     string
-	Size     disks.Size
-	MIMEType string
+	Name     string     // the file's name, without a directory
+	Size     disks.Size // its length
+	MIMEType string     // such as "application/octet-stream"
 }
 
 // InspectDownload has a node ask for the headers of a download's URL. Only Node, URL and Insecure are used.

@@ -28,16 +28,16 @@ const (
 
 // FirewallOptions are the settings of a VM's firewall. Zero fields are unset.
 type FirewallOptions struct {
-	Enabled     *bool
+	Enabled     *bool          // the firewall also needs [NIC].Firewall on each NIC
 	PolicyIn    FirewallAction // for what no rule matches
-	PolicyOut   FirewallAction
-	DHCP        *bool
-	NDP         *bool
-	RouterAdv   *bool  // let the guest send router advertisements
-	MACFilter   *bool  // drop what comes from another MAC than the NIC's
-	IPFilter    *bool  // drop what comes from an address outside the NIC's ipfilter set
-	LogLevelIn  string // a syslog level such as "info", or "nolog"
-	LogLevelOut string
+	PolicyOut   FirewallAction // likewise, for what the guest sends
+	DHCP        *bool          // let DHCP through
+	NDP         *bool          // let IPv6 neighbour discovery through
+	RouterAdv   *bool          // let the guest send router advertisements
+	MACFilter   *bool          // drop what comes from another MAC than the NIC's
+	IPFilter    *bool          // drop what comes from an address outside the NIC's ipfilter set
+	LogLevelIn  string         // a syslog level such as "info", or "nolog"
+	LogLevelOut string         // likewise, for what the guest sends
 
 	Digest string // of the options as they were read; if set, a write fails with [ErrConflict] once they have changed
 }
@@ -83,23 +83,23 @@ const (
 
 // FirewallRule has either a Direction and an Action, or a Group. Zero fields match anything.
 type FirewallRule struct {
-	Direction FirewallDirection
-	Action    FirewallAction
-	Group     string // a security group of the cluster, whose rules apply here
-	Disabled  bool
-	NIC       string // such as "net0"
-	Comment   string
+	Direction FirewallDirection // as the guest sees it
+	Action    FirewallAction    // what happens to a packet that matches
+	Group     string            // a security group of the cluster, whose rules apply here
+	Disabled  bool              // the rule is kept, and not applied
+	NIC       string            // such as "net0"
+	Comment   string            // free text
 
 	// These do not go with Group. Addresses may be lists, ranges, networks, aliases or IP sets ("+name"), and ports may
 	// be lists and ranges, such as "80,8000:8099".
 	Macro           string // such as "SSH"
 	Protocol        string // such as "tcp"; ports need it
-	Source          string
-	SourcePort      string
-	Destination     string
-	DestinationPort string
-	ICMPType        string
-	LogLevel        string
+	Source          string // the sender's addresses
+	SourcePort      string // the sender's ports
+	Destination     string // the receiver's addresses
+	DestinationPort string // the receiver's ports
+	ICMPType        string // such as "echo-request"; Protocol must be ICMP
+	LogLevel        string // a syslog level such as "info", or "nolog"
 
 	// Position and Digest say where the rule was read. Only UpdateRule and DeleteRule use them.
 	Position int

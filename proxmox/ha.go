@@ -30,13 +30,13 @@ const (
 
 // HAResource is a VM under HA. Zero fields are unset.
 type HAResource struct {
-	VMID        int
+	VMID        int     // of the VM that HA manages
 	State       HAState // unset means [HAStarted] for a new resource, which starts a stopped VM
 	Group       string  // on version 8; [NoHAGroup] takes the VM out of its group
 	Failback    *bool   // on version 9: return to a node of higher priority
 	MaxRestart  *int    // attempts on the same node
 	MaxRelocate *int    // attempts on other nodes
-	Comment     string
+	Comment     string  // free text
 }
 
 // NoHAGroup as [HAResource.Group] removes the group, where "" leaves it alone.

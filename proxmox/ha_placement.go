@@ -16,11 +16,11 @@ import (
 
 // HAGroup is a set of nodes on which its resources are to run, on version 8. Zero fields are unset.
 type HAGroup struct {
-	Name       string
+	Name       string         // as [HAResource].Group refers to it
 	Nodes      map[string]int // with their priorities; the highest is preferred
 	Restricted *bool          // run nowhere else
 	NoFailback *bool          // stay put when a node of higher priority comes back
-	Comment    string
+	Comment    string         // free text
 }
 
 func (g *HAGroup) properties() []property {
@@ -97,13 +97,13 @@ const (
 
 // HARule says where resources run, on version 9. Zero fields are unset.
 type HARule struct {
-	Name     string
-	Kind     HARuleKind
+	Name     string         // unique among the rules
+	Kind     HARuleKind     // decides which of the fields below apply
 	VMIDs    []int          // each must be an [HAResource]; containers in the rule are not shown, and are kept
 	Nodes    map[string]int // for [HAOnNodes], with their priorities; the highest is preferred
 	Strict   *bool          // for [HAOnNodes]: run nowhere else
-	Disabled *bool
-	Comment  string
+	Disabled *bool          // the rule is kept, and not followed
+	Comment  string         // free text
 
 	// Digest identifies the rules as they were read. If it is set, an update fails with [ErrConflict] once any rule has
 	// changed, so that two callers who each add a VM cannot undo one another.

@@ -12,15 +12,15 @@ import (
 // DeviceMapping is a name for equivalent PCI or USB devices on several nodes. Through it, a VM gets a device without
 // root's rights.
 type DeviceMapping struct {
-	Name        string
-	Description string
-	Mediated    bool // each PCI device is shared out as mediated devices
-	Devices     []MappedDevice
+	Name        string         // as [PCIDevice].Mapping or [USBDevice].Mapping refers to it
+	Description string         // free text
+	Mediated    bool           // each PCI device is shared out as mediated devices
+	Devices     []MappedDevice // on all nodes
 }
 
 // MappedDevice is one device behind a [DeviceMapping].
 type MappedDevice struct {
-	Node string
+	Node string // that has the device
 	Path string // its PCI addresses or USB port; a USB device may be known by its ID alone
 	ID   string // "vendor:device"
 }

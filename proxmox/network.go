@@ -8,15 +8,15 @@ import (
 
 // NetworkInterface is one of a node's network devices, or an SDN vnet on it.
 type NetworkInterface struct {
-	Name      string
-	Type      string // such as "bridge", "OVSBridge", "vnet", "bond", "eth" or "vlan"
-	Active    bool
-	VLANAware bool
+	Name      string         // such as "vmbr0"
+	Type      string         // such as "bridge", "OVSBridge", "vnet", "bond", "eth" or "vlan"
+	Active    bool           // it is up
+	VLANAware bool           // a bridge that filters by VLAN
 	MTU       int            // 0 if it is not configured
 	Addresses []netip.Prefix // the node's own, with their prefix lengths
-	Gateways  []netip.Addr
-	Ports     []string // of a bridge or bond
-	Comment   string
+	Gateways  []netip.Addr   // the node's default routes through it
+	Ports     []string       // of a bridge or bond
+	Comment   string         // free text
 }
 
 // NetworkOptions are the optional arguments of [NodeService.Networks].
@@ -53,11 +53,11 @@ func networkInterfaceOf(row record) NetworkInterface {
 
 // VNet is a network of Proxmox's SDN, which a [NIC] can name as its bridge.
 type VNet struct {
-	Name      string
-	Zone      string
-	Alias     string
-	Tag       int // its VLAN or VXLAN ID
-	VLANAware bool
+	Name      string // for [NIC].Bridge
+	Zone      string // the SDN zone that it belongs to
+	Alias     string // a name for people
+	Tag       int    // its VLAN or VXLAN ID
+	VLANAware bool   // guests may use VLANs inside it
 }
 
 // VNets returns the vnets that are configured, applied or not, by name. The caller needs SDN.Audit to see one; SDN.Use

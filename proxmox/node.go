@@ -27,21 +27,21 @@ func (r *nodesReply) UnmarshalJSON(data []byte) error {
 
 // NodeStatus is the live state of a node.
 type NodeStatus struct {
-	Version Version
-	Kernel  string
-	Uptime  time.Duration
+	Version Version       // of Proxmox VE on this node
+	Kernel  string        // the running kernel's name, release and build
+	Uptime  time.Duration // since the node booted, in whole seconds
 
-	CPUModel    string
-	CPUFlags    []string
-	CPUs        int // threads, over all sockets
-	Sockets     int
+	CPUModel    string     // as in /proc/cpuinfo
+	CPUFlags    []string   // such as "aes" and "avx2"
+	CPUs        int        // threads, over all sockets
+	Sockets     int        // physical processors
 	CPULoad     float64    // the share in use, 0 to 1
 	LoadAverage [3]float64 // over 1, 5 and 15 minutes
 
 	MemoryBytes     int64 // in all
-	UsedMemoryBytes int64
+	UsedMemoryBytes int64 // the part in use
 	SwapBytes       int64 // in all
-	UsedSwapBytes   int64
+	UsedSwapBytes   int64 // the part in use
 }
 
 // Status asks a node for its state. It needs Sys.Audit on the node.
@@ -72,7 +72,7 @@ type nodeStatusReply struct {
 
 // Reach says whether a node's own API can be dialled, which is what uploads to its local storage prefer.
 type Reach struct {
-	Direct bool
+	Direct bool   // the client can connect to the node itself
 	URL    string // where, if Direct
 	Reason error  // why not, otherwise; uploads are then relayed
 }

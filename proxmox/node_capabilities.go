@@ -22,7 +22,7 @@ func (s *NodeService) CPU(ctx context.Context, node string) (NodeCPU, error) {
 type CPUModel struct {
 	Name   string // a custom one starts with "custom-"
 	Vendor string // that the guest sees, such as "GenuineIntel"
-	Custom bool
+	Custom bool   // an administrator defined it
 }
 
 // CPUModels returns the CPU types that Proxmox knows, by name. The node's processor may not be able to run them all.

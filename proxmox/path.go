@@ -7,8 +7,8 @@ import (
 
 // VMRef says where a VM is. It goes stale when the VM migrates.
 type VMRef struct {
-	Node string
-	ID   int
+	Node string // the node's name
+	ID   int    // the VMID, unique in the cluster
 }
 
 // String returns the reference as words, such as "VM 100 on pve1".

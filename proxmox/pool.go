@@ -13,8 +13,8 @@ type PoolService struct{ c *Client }
 
 // Pool is a group of VMs and storages that share permissions.
 type Pool struct {
-	Name     string // "parent/child" for a nested pool
-	Comment  string
+	Name     string   // "parent/child" for a nested pool
+	Comment  string   // free text
 	VMIDs    []int    // of VMs and containers; set only by [PoolService.Get]
 	Storages []string // likewise
 }

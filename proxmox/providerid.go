@@ -11,7 +11,7 @@ import (
 type ProviderID struct {
 	UUID   string // of SMBIOS
 	Region string // the caller's name for the cluster; it may be empty
-	VMID   int
+	VMID   int    // 0 in the form that has a UUID
 }
 
 const providerScheme = "proxmox://"

@@ -8,23 +8,23 @@ import (
 // Replication is a job that copies a guest's local ZFS disks to another node.
 type Replication struct {
 	ID       string // such as "100-0"
-	VMID     int
+	VMID     int    // of the guest
 	Source   string // the node
-	Target   string
+	Target   string // the node that gets the copies
 	Schedule string // empty means every 15 minutes
-	Disabled bool
-	Comment  string
+	Disabled bool   // the job is kept, and not run
+	Comment  string // free text
 }
 
 // ReplicationStatus is a job with how it has fared. A time is zero if there is none.
 type ReplicationStatus struct {
 	Replication
-	Running  bool
-	LastSync time.Time
-	LastTry  time.Time
-	NextSync time.Time
-	Failures int    // in a row
-	Problem  string // of the last try
+	Running  bool      // it is copying now
+	LastSync time.Time // of the last try that succeeded
+	LastTry  time.Time // whether it succeeded or not
+	NextSync time.Time // when the next is due
+	Failures int       // in a row
+	Problem  string    // of the last try
 }
 
 func replicationOf(row record) Replication {

@@ -25,7 +25,7 @@ const (
 
 // ResourceOptions narrows [ClusterService.Resources]. The zero value asks for everything.
 type ResourceOptions struct {
-	Kind ResourceKind
+	Kind ResourceKind // list only this kind
 }
 
 // Resources is the whole cluster at a glance. What the caller may not see is left out in silence, so absence proves
@@ -40,24 +40,24 @@ type Resources struct {
 // is up to about 12 s old: a new VM has none of it, or that of an earlier VM with its ID, and the guests of a dead
 // node keep theirs for five minutes.
 type GuestResource struct {
-	VMID      int
-	Node      string
-	Container bool
-	Lock      string
-	Tags      []string
-	Pool      string // empty without Pool.Audit
-	HAState   string // empty unless it is an HA resource
+	VMID      int      // unique among VMs and containers
+	Node      string   // that has its config
+	Container bool     // an LXC container, not a VM
+	Lock      string   // why it is locked, such as "clone"; empty if it is not
+	Tags      []string // as in its config
+	Pool      string   // empty without Pool.Audit
+	HAState   string   // empty unless it is an HA resource
 
-	Known           bool // the fields below were reported
-	Name            string
-	State           PowerState // a paused VM is listed as running; [VMUnknown] without figures
-	Template        bool
-	CPUs            int
-	CPULoad         float64 // the share of its CPUs in use, 0 to 1
-	MemoryBytes     int64   // in all
-	UsedMemoryBytes int64
-	DiskSize        disks.Size // of the boot disk
-	Uptime          time.Duration
+	Known           bool          // the fields below were reported
+	Name            string        // of a VM; a container's host name
+	State           PowerState    // a paused VM is listed as running; [VMUnknown] without figures
+	Template        bool          // it can be cloned, and not started
+	CPUs            int           // vCPUs, over all sockets
+	CPULoad         float64       // the share of its CPUs in use, 0 to 1
+	MemoryBytes     int64         // in all
+	UsedMemoryBytes int64         // the part in use
+	DiskSize        disks.Size    // of the boot disk
+	Uptime          time.Duration // since it was started, in whole seconds
 }
 
 // Ref returns where the guest is.
@@ -75,34 +75,34 @@ const (
 
 // NodeResource is a node.
 type NodeResource struct {
-	Name        string
-	State       NodeState
-	Online      bool // State is [NodeOnline]
-	Maintenance bool // HA is moving guests away from it; it stays online
+	Name        string    // such as "pve1"
+	State       NodeState // as the node that answered sees it
+	Online      bool      // State is [NodeOnline]
+	Maintenance bool      // HA is moving guests away from it; it stays online
 	// Fingerprint is the SHA-256 of the certificate that the node serves. Only [NodeService.List] gives it.
 	Fingerprint string
 	// Arch is "aarch64" for an ARM node, and empty for an x86 one. Only [ClusterService.Resources] gives it.
 	Arch string
 
-	Known           bool // the figures below were reported: the node is up, and the caller has Sys.Audit on it
-	CPUs            int
-	CPULoad         float64 // the share in use, 0 to 1
-	MemoryBytes     int64   // in all
-	UsedMemoryBytes int64
-	Uptime          time.Duration
+	Known           bool          // the figures below were reported: the node is up, and the caller has Sys.Audit on it
+	CPUs            int           // threads, over all sockets
+	CPULoad         float64       // the share in use, 0 to 1
+	MemoryBytes     int64         // in all
+	UsedMemoryBytes int64         // the part in use
+	Uptime          time.Duration // since it booted, in whole seconds
 }
 
 // StorageResource is a storage as one node sees it. A shared one has an entry for each node, so do not add them up.
 type StorageResource struct {
-	Name    string
-	Node    string
-	Type    string // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
-	Content []Content
-	Shared  bool
-	Active  bool // mounted or connected, as the node last reported
+	Name    string    // its ID in the cluster
+	Node    string    // whose view this is
+	Type    string    // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
+	Content []Content // what it may hold
+	Shared  bool      // every node sees the same volumes
+	Active  bool      // mounted or connected, as the node last reported
 
-	Known       bool // the sizes were reported
-	Used, Total disks.Size
+	Known       bool       // the sizes were reported
+	Used, Total disks.Size // the space that is taken, and the capacity
 }
 
 // Resources lists nodes, guests and storages in one request, which works while nodes are down.

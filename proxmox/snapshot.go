@@ -14,13 +14,13 @@ type SnapshotService struct{ c *Client }
 
 // Snapshot is a saved state of a VM.
 type Snapshot struct {
-	Name        string
-	Description string
-	Parent      string // the snapshot that it was taken after
-	Time        time.Time
-	Memory      bool   // it holds the running VM's memory
-	Current     bool   // the VM's present state descends from it
-	State       string // empty once it is complete; "prepare" or "delete" while it is not
+	Name        string    // unique among the VM's snapshots
+	Description string    // free text
+	Parent      string    // the snapshot that it was taken after
+	Time        time.Time // when it was taken
+	Memory      bool      // it holds the running VM's memory
+	Current     bool      // the VM's present state descends from it
+	State       string    // empty once it is complete; "prepare" or "delete" while it is not
 }
 
 // currentSnapshot is the name under which Proxmox lists the VM's present state among its snapshots.
@@ -55,8 +55,8 @@ func (s *SnapshotService) Config(ctx context.Context, ref VMRef, name string) (*
 
 // SnapshotOptions are the optional arguments of [SnapshotService.Create].
 type SnapshotOptions struct {
-	Description string
-	Memory      bool // also save the memory of a running VM
+	Description string // free text
+	Memory      bool   // also save the memory of a running VM
 }
 
 // Create takes a snapshot. Its name has 2 to 40 letters, digits, "-" and "_", and starts with a letter. If the name

@@ -46,14 +46,14 @@ func parseContent[S ~string](list S) []Content {
 
 // StorageStatus is the live state of a storage on one node.
 type StorageStatus struct {
-	Name    string
-	Type    string // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
-	Content []Content
-	Shared  bool
-	Enabled bool // on this node
-	Active  bool // mounted or connected; the sizes are zero otherwise
+	Name    string    // its ID in the cluster
+	Type    string    // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
+	Content []Content // what it may hold
+	Shared  bool      // every node sees the same volumes
+	Enabled bool      // on this node
+	Active  bool      // mounted or connected; the sizes are zero otherwise
 
-	Total, Used, Free disks.Size
+	Total, Used, Free disks.Size // the capacity, the space that is taken, and the space that is available
 }
 
 type storageRow struct {

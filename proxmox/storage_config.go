@@ -14,12 +14,12 @@ import (
 
 // StorageConfig is the cluster-wide definition of a storage, for reading and for creating. Zero fields are unset.
 type StorageConfig struct {
-	Name     string
-	Type     string    // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
-	Content  []Content // unset gives a new storage the default of its type
-	Nodes    []string  // to which it is limited; empty for all
-	Shared   bool      // every node sees the same volumes; to create a type that always does, such as "nfs", leave it unset
-	Disabled bool
+	Name     string            // its ID in the cluster
+	Type     string            // "dir", "lvmthin", "zfspool", "rbd", "nfs", …
+	Content  []Content         // unset gives a new storage the default of its type
+	Nodes    []string          // to which it is limited; empty for all
+	Shared   bool              // every node sees the same volumes; to create a type that always does, such as "nfs", leave it unset
+	Disabled bool              // it is kept in the configuration, and no node uses it
 	Path     string            // where a file-based storage is mounted
 	Extra    map[string]string // the options of its type in Proxmox's spelling, such as "vgname" or "content-dirs"
 

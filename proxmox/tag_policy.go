@@ -21,6 +21,7 @@ const (
 
 // TagPolicy is the datacenter's rule for tags.
 type TagPolicy struct {
+	// Mode says which tags a caller without Sys.Modify on / may set.
 	Mode TagMode
 	// Allowed are the tags that this caller may set, in any mode. Under [TagsFree] all others are allowed too.
 	Allowed []string

@@ -23,7 +23,7 @@ type TaskService struct {
 
 // TaskResult is the state of a task.
 type TaskResult struct {
-	UPID       UPID
+	UPID       UPID     // identifies the task
 	Done       bool     // the task has ended, well or badly
 	ExitStatus string   // "OK", "WARNINGS: n" or the error; empty until Done
 	Warnings   []string // of a task that succeeded with warnings
@@ -31,8 +31,8 @@ type TaskResult struct {
 
 // TaskError is a task that ended in failure. It unwraps to an [*Error], so sentinels and detail work as for a reply.
 type TaskError struct {
-	UPID       UPID
-	ExitStatus string
+	UPID       UPID     // of the task that failed
+	ExitStatus string   // Proxmox's error message
 	Log        []string // the last lines; empty if they could not be read
 
 	detail *Error
@@ -74,8 +74,8 @@ func taskDetail(exitStatus string) *Error {
 // WaitError is a wait that ended before its task was seen to: the context ended, or the task cannot be read. The
 // task may still be running, and waiting for UPID again resumes.
 type WaitError struct {
-	UPID UPID
-	Err  error
+	UPID UPID  // of the task that was waited for
+	Err  error // why the wait ended
 }
 
 // Error names the task and says why the wait ended.
@@ -194,13 +194,13 @@ type TaskListOptions struct {
 	VMID   int       // a clone is filed under its source
 	Type   string    // such as "qmclone"
 	Since  time.Time // started then or later
-	Limit  int
+	Limit  int       // the most tasks to return; 0 means 50, or all with Active
 }
 
 // Task is an entry in a node's list of tasks.
 type Task struct {
-	UPID       UPID
-	Done       bool
+	UPID       UPID      // identifies the task, and tells its node, type and start
+	Done       bool      // the task has ended, well or badly
 	ExitStatus string    // empty until Done
 	Ended      time.Time // zero until Done
 }

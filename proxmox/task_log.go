@@ -12,7 +12,7 @@ import (
 // TaskLogOptions selects a part of a log. The zero value selects all of it.
 type TaskLogOptions struct {
 	Start int // the number of lines to skip
-	Limit int
+	Limit int // the most lines to return; 0 means all
 }
 
 // Log returns the lines that a task has written so far. If the node has no log of it, the error is [ErrNotFound].
@@ -46,6 +46,7 @@ func (r *logRows) UnmarshalJSON(data []byte) error {
 
 // TaskProgress is a line of a task's log.
 type TaskProgress struct {
+	// Line is the text, without its line break.
 	Line string
 	// Percent is the latest figure in the log, or 0 before the first. Proxmox counts each disk from 0 to 100.
 	Percent float64

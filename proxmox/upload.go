@@ -17,8 +17,8 @@ import (
 
 // Upload describes a file to put on a storage.
 type Upload struct {
-	Node    string // that needs the file
-	Storage string
+	Node    string  // that needs the file
+	Storage string  // that takes the file
 	Content Content // ContentISO, ContentImport or ContentContainerTemplate
 
 	// Name is normalised as Proxmox does it: directories are dropped, and any character but letters, digits, "-",
@@ -41,9 +41,9 @@ func (u Upload) Format(f fmt.State, _ rune) {
 
 // UploadProgress is the state of an upload.
 type UploadProgress struct {
-	Route       UploadRoute
-	Attempt     int // from 1; Sent starts again with each
-	Sent, Total int64
+	Route       UploadRoute // that this attempt takes
+	Attempt     int         // from 1; Sent starts again with each
+	Sent, Total int64       // in bytes
 }
 
 const (

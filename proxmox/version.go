@@ -11,7 +11,7 @@ import (
 
 // Version is a release of Proxmox VE, such as 9.1.1.
 type Version struct {
-	Major, Minor, Patch int
+	Major, Minor, Patch int // 9, 1 and 2 in 9.1.2
 }
 
 // String returns the three numbers with dots.

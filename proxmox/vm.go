@@ -20,6 +20,7 @@ type VMService struct {
 
 // CreateOptions are the optional arguments of [VMService.Create].
 type CreateOptions struct {
+	// Pool is an existing pool for the VM to join.
 	Pool string
 	// ImportStorage is a file-based storage on which to unpack an OVA that a disk is imported from.
 	ImportStorage string
@@ -48,10 +49,10 @@ func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts C
 
 // CloneOptions are the optional arguments of [VMService.Clone].
 type CloneOptions struct {
-	Name        string
-	Description string
+	Name        string // a DNS name; unset, Proxmox makes one from the source's
+	Description string // replaces that of the source
 	Node        string // where the new VM goes; another node than the source's needs shared storage
-	Pool        string
+	Pool        string // an existing pool for the new VM to join
 	// Full copies the disks. If it is unset, a template gets a linked clone unless Storage or Format is given.
 	Full           *bool
 	Storage        string       // for a full clone; unset keeps each disk's storage

@@ -30,6 +30,7 @@ func readConfig(reply record, err error) (*VMConfig, error) {
 
 // PendingConfig is a VM's config before and after the changes that wait for its next start.
 type PendingConfig struct {
+	// Current is what is in effect now.
 	Current *VMConfig
 	// Next is the config with those changes made. Edit this one for [VMService.Update] to build on them: a value that is
 	// pending already is then not written again.

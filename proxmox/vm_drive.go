@@ -41,7 +41,7 @@ func (s *VMService) Resize(
 
 // MoveDiskOptions say where [VMService.MoveDisk] moves a disk: either to a Storage or to a TargetVMID.
 type MoveDiskOptions struct {
-	Storage        string
+	Storage        string       // that the disk is copied to
 	Format         disks.Format // one that the storage lacks silently becomes its default
 	DeleteSource   bool         // without it, the old volume stays as an unused disk
 	BandwidthKiBps int          // unset leaves the limit to the cluster's settings

@@ -60,13 +60,13 @@ func vmGone(format string, args ...any) error {
 
 // VMSelector picks VMs. One matches if it meets every field that is set. Letter case counts only in Pool.
 type VMSelector struct {
-	VMID      int
-	Name      string
+	VMID      int      // only the VM with this ID
+	Name      string   // the whole name; several VMs may have it
 	Tags      []string // it has all of these
 	ExactTags bool     // and no others
 	UUID      string   // of SMBIOS; this costs one read for each VM that the other fields leave
-	Node      string
-	Pool      string // the caller needs Pool.Audit to see it
+	Node      string   // that the VM is on now
+	Pool      string   // the caller needs Pool.Audit to see it
 }
 
 // String describes the selector in words.
@@ -100,11 +100,11 @@ func (sel VMSelector) admits(g GuestResource) bool {
 
 // FoundVM is a VM or template that matched a [VMSelector].
 type FoundVM struct {
-	Ref      VMRef
-	Name     string
-	Tags     []string
-	Pool     string
-	Template bool
+	Ref      VMRef    // where it is now
+	Name     string   // as in its config
+	Tags     []string // all that it has, not only those that were asked for
+	Pool     string   // empty without Pool.Audit
+	Template bool     // it can be cloned, and not started
 }
 
 // Find returns the VMs and templates that match and that the caller may see, in the order of their IDs.

@@ -20,22 +20,22 @@ const (
 
 // VMStatus is a VM's state as its node sees it now.
 type VMStatus struct {
-	Ref       VMRef
-	Name      string // "VM 100" for a VM without one
-	State     PowerState
-	QEMUState string // QEMU's own word, such as "paused", "prelaunch" or "io-error"
-	Lock      string
-	Template  bool
-	Tags      []string
-	Agent     bool   // the guest agent is configured, which does not mean that it answers
-	HAManaged bool   // the VM is an HA resource
-	HAState   string // where the HA manager has got to, such as "started", "request_stop", "migrate" or "error"
+	Ref       VMRef      // the VM that was asked about
+	Name      string     // "VM 100" for a VM without one
+	State     PowerState // whether it runs
+	QEMUState string     // QEMU's own word, such as "paused", "prelaunch" or "io-error"
+	Lock      string     // why it is locked, such as "clone"; empty if it is not
+	Template  bool       // it can be cloned, and not started
+	Tags      []string   // as in its config
+	Agent     bool       // the guest agent is configured, which does not mean that it answers
+	HAManaged bool       // the VM is an HA resource
+	HAState   string     // where the HA manager has got to, such as "started", "request_stop", "migrate" or "error"
 
-	Uptime          time.Duration
-	CPUs            int
-	CPULoad         float64 // from 0 to 1, over all CPUs
-	MemoryBytes     int64   // in all
-	UsedMemoryBytes int64
+	Uptime          time.Duration // since QEMU was started, in whole seconds
+	CPUs            int           // vCPUs, over all sockets
+	CPULoad         float64       // from 0 to 1, over all CPUs
+	MemoryBytes     int64         // in all
+	UsedMemoryBytes int64         // the part in use
 }
 
 type vmStatusRow struct {

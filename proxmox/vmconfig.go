@@ -25,36 +25,36 @@ import (
 //
 // A VMConfig is not safe for concurrent edits. Copy it with [VMConfig.Clone].
 type VMConfig struct {
-	Name        string
+	Name        string   // a DNS name, which need not be unique
 	Description string   // compared without the white space at its end, which Proxmox drops
 	Tags        []string // compared as a set, without regard to case
 	OSType      string   // such as "l26" or "win11"
 	OnBoot      *bool    // start when the node boots
 	Protection  *bool    // refuse to destroy the VM or remove its disks
 
-	Cores      int // per socket
-	Sockets    int
-	VCPUs      int // plugged in at start; all of them if unset
-	CPU        CPU
-	NUMA       *bool
-	MemoryMiB  int
-	BalloonMiB *int // the least memory that ballooning leaves; 0 turns it off
+	Cores      int   // per socket
+	Sockets    int   // Proxmox's default is 1
+	VCPUs      int   // plugged in at start; all of them if unset
+	CPU        CPU   // the model that the guest sees
+	NUMA       *bool // show the guest a NUMA topology; memory hot-plug needs it
+	MemoryMiB  int   // Proxmox's default is 512
+	BalloonMiB *int  // the least memory that ballooning leaves; 0 turns it off
 
-	BIOS           BIOS
-	Machine        Machine
-	SMBIOS         SMBIOS
-	SCSIController string   // such as "virtio-scsi-single"
-	Boot           []string // drives and NICs in boot order, such as "scsi0"; empty for an old-style "cdn"
-	Agent          AgentConfig
-	Display        Display
+	BIOS           BIOS        // the firmware
+	Machine        Machine     // the chipset that QEMU emulates
+	SMBIOS         SMBIOS      // the system information, with the VM's UUID
+	SCSIController string      // such as "virtio-scsi-single"
+	Boot           []string    // drives and NICs in boot order, such as "scsi0"; empty for an old-style "cdn"
+	Agent          AgentConfig // the channel to the guest agent
+	Display        Display     // the graphics card
 
 	// The keys of these maps are the numbers of the devices: NICs[0] is net0. Delete an entry to remove its device.
 	NICs   map[int]NIC
-	Serial map[int]string // "socket", or the path of a device on the node
-	PCI    map[int]PCIDevice
-	USB    map[int]USBDevice
+	Serial map[int]string    // "socket", or the path of a device on the node
+	PCI    map[int]PCIDevice // hostpciN
+	USB    map[int]USBDevice // usbN
 
-	CloudInit CloudInit
+	CloudInit CloudInit         // Proxmox's own cloud-init settings
 	Disks     disks.Set         // edit one drive with [VMConfig.Set], and data disks with [VMService.ApplyDisks]
 	Extra     map[string]string // every key that has no field
 

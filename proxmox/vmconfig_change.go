@@ -10,7 +10,7 @@ import (
 
 // ConfigChange is one key whose value differs, in Proxmox's own spelling. A password is masked.
 type ConfigChange struct {
-	Key string
+	Key string // such as "cores" or "net0"
 	Old string // empty if the key is added
 	New string // empty if the key is removed
 	// NeedsRestart says that a running VM, given its hotplug setting, keeps the old value until Proxmox restarts it.

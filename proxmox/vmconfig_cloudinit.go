@@ -14,17 +14,19 @@ import (
 // CloudInit holds Proxmox's own cloud-init settings, from which it generates the VM's cloud-init drive. They do nothing
 // without such a drive: add one with cfg.Set("ide2", "STORAGE:cloudinit"). Zero fields are unset.
 type CloudInit struct {
+	// Type is the format of the generated drive.
 	Type CloudInitType
+	// User is the account that gets the password and keys, in place of the image's default user.
 	User string
 	// Password is plain or a crypt hash. Proxmox never gives it back, so it is empty after a read, and setting it always
 	// counts as a change. cfg.Get("cipassword") tells whether there is one, and cfg.Set("cipassword", "") removes it.
 	Password          Password
-	SSHAuthorizedKeys []string // plain public keys, as in authorized_keys; an entry may be a whole file of them
-	Nameservers       []netip.Addr
-	SearchDomains     []string
-	Upgrade           *bool            // upgrade packages on the first boot; Proxmox's default is true
-	IPConfigs         map[int]IPConfig // by the number of the NIC
-	Custom            CloudInitSnippets
+	SSHAuthorizedKeys []string          // plain public keys, as in authorized_keys; an entry may be a whole file of them
+	Nameservers       []netip.Addr      // DNS servers; with neither these nor SearchDomains, the node's are used
+	SearchDomains     []string          // for DNS
+	Upgrade           *bool             // upgrade packages on the first boot; Proxmox's default is true
+	IPConfigs         map[int]IPConfig  // by the number of the NIC
+	Custom            CloudInitSnippets // files that replace generated parts
 }
 
 // CloudInitType is the format of the generated drive.
@@ -152,13 +154,13 @@ func encodeAddresses(addresses []netip.Addr) string {
 // IPConfig is the addressing of one NIC. Each family is either static or automatic. Zero fields are unset.
 type IPConfig struct {
 	IPv4     netip.Prefix // the address with its prefix length, such as 192.0.2.10/24
-	Gateway4 netip.Addr
-	DHCP4    bool
+	Gateway4 netip.Addr   // the default route; it needs IPv4
+	DHCP4    bool         // in place of IPv4
 
-	IPv6     netip.Prefix
-	Gateway6 netip.Addr
-	DHCP6    bool
-	SLAAC    bool
+	IPv6     netip.Prefix // the address with its prefix length, such as 2001:db8::10/64
+	Gateway6 netip.Addr   // the default route; it needs IPv6
+	DHCP6    bool         // in place of IPv6
+	SLAAC    bool         // take an address from router advertisements, in place of IPv6
 }
 
 func (c *IPConfig) properties() []property {
@@ -238,10 +240,10 @@ func checkIPConfig(option func(string) string) error {
 // CloudInitSnippets names files, such as "local:snippets/user.yaml", that each replace one part of the generated
 // drive. A User file switches off the user, password, SSH keys and host name. Zero fields are unset.
 type CloudInitSnippets struct {
-	User    disks.VolumeID
-	Network disks.VolumeID
-	Meta    disks.VolumeID
-	Vendor  disks.VolumeID
+	User    disks.VolumeID // user-data
+	Network disks.VolumeID // network-config
+	Meta    disks.VolumeID // meta-data
+	Vendor  disks.VolumeID // vendor-data
 }
 
 func (s *CloudInitSnippets) properties() []property {

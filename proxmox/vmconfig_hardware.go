@@ -19,11 +19,11 @@ type NIC struct {
 	Bridge   string           // a bridge or SDN vnet; without one the guest is behind QEMU's NAT
 	VLAN     int              // 1 to 4094, or [NoVLAN]
 	Trunks   []string         // the VLANs to pass through, such as "10" or "20-29"
-	Firewall *bool
-	LinkDown *bool
-	MTU      int // 1 takes the bridge's
-	Queues   int
-	RateMBps float64 // a limit in megabytes a second
+	Firewall *bool            // pass its traffic through the VM's firewall
+	LinkDown *bool            // as if its cable were pulled
+	MTU      int              // 1 takes the bridge's
+	Queues   int              // packet queues, at most 64
+	RateMBps float64          // a limit in megabytes a second
 }
 
 // NoVLAN as [NIC.VLAN] removes the tag, also in [VMConfig.Overlay], where 0 leaves it alone.
@@ -107,10 +107,10 @@ func (c *CPU) properties() []property {
 
 // AgentConfig says whether and how Proxmox talks to the QEMU guest agent. Zero fields are unset.
 type AgentConfig struct {
-	Enabled         *bool
+	Enabled         *bool  // add the channel; the guest must have the agent installed
 	Type            string // "virtio" or "isa"
 	TrimClonedDisks *bool  // run fstrim after a disk is moved or the VM migrated
-	FreezeOnBackup  *bool
+	FreezeOnBackup  *bool  // freeze the guest's file systems for a backup
 }
 
 func (a *AgentConfig) properties() []property {
@@ -144,12 +144,12 @@ func compactAgent(text string) string {
 // wants is added and removed on the way. Zero fields are unset.
 type SMBIOS struct {
 	UUID         string // unset keeps the UUID; for a new VM Proxmox chooses one
-	Manufacturer string
-	Product      string
-	Version      string
-	Serial       string
-	SKU          string
-	Family       string
+	Manufacturer string // sys_vendor in a Linux guest's /sys/class/dmi/id
+	Product      string // product_name there
+	Version      string // product_version
+	Serial       string // product_serial
+	SKU          string // product_sku
+	Family       string // product_family
 }
 
 var smbiosTexts = []string{"manufacturer", "product", "version", "serial", "sku", "family"}
@@ -214,7 +214,7 @@ func (m *Machine) properties() []property {
 // Display is the graphics card. Zero fields are unset.
 type Display struct {
 	Type      string // such as "std", "virtio", "qxl", "serial0" or "none"
-	MemoryMiB int
+	MemoryMiB int    // video memory
 	Clipboard string // "vnc"
 }
 
@@ -229,8 +229,8 @@ type PCIDevice struct {
 	Mapping    string // the name of a [DeviceMapping]
 	Host       string // addresses such as "0000:01:00.0", with ";" between them; for root@pam only
 	PCIe       *bool  // needs a q35 machine
-	ROMBar     *bool
-	PrimaryGPU *bool
+	ROMBar     *bool  // let the guest see the device's ROM; Proxmox's default is true
+	PrimaryGPU *bool  // x-vga: the guest uses it as its main display
 	MDev       string // the type of mediated device
 }
 
@@ -249,7 +249,7 @@ func (d *PCIDevice) properties() []property {
 type USBDevice struct {
 	Mapping string // the name of a [DeviceMapping]
 	Host    string // "spice"; or, for root@pam only, "vendor:product" or "bus-port"
-	USB3    *bool
+	USB3    *bool  // the device or port is USB 3; modern guests do not need it
 }
 
 func (d *USBDevice) properties() []property {

@@ -14,20 +14,20 @@ import (
 
 // Volume is a disk or a file on a storage.
 type Volume struct {
-	ID      disks.VolumeID
-	Content Content
-	Format  disks.Format // of a disk; for a file its kind, such as "iso"
-	Size    disks.Size   // for a disk, as the guest sees it
-	Used    disks.Size   // zero where the storage does not say
-	VMID    int          // of the owner; zero for none
-	Parent  string       // the base of a linked clone
-	Created time.Time    // zero where the storage does not say
+	ID      disks.VolumeID // such as "local:iso/debian.iso"
+	Content Content        // what kind of volume it is
+	Format  disks.Format   // of a disk; for a file its kind, such as "iso"
+	Size    disks.Size     // for a disk, as the guest sees it
+	Used    disks.Size     // zero where the storage does not say
+	VMID    int            // of the owner; zero for none
+	Parent  string         // the base of a linked clone
+	Created time.Time      // zero where the storage does not say
 }
 
 // VolumeOptions narrows [StorageService.Volumes]. The zero value lists everything.
 type VolumeOptions struct {
-	Content Content
-	VMID    int
+	Content Content // only volumes of this kind
+	VMID    int     // only those that this guest owns
 }
 
 type volumeRow struct {
@@ -78,8 +78,8 @@ func (s *StorageService) DeleteVolume(ctx context.Context, node string, id disks
 
 // Allocation describes a blank disk that is attached to nothing.
 type Allocation struct {
-	Node    string
-	Storage string
+	Node    string       // that makes the disk
+	Storage string       // that takes the disk
 	VMID    int          // the owner, which need not exist; destroying it may destroy the disk
 	Name    string       // vm-<VMID>-<anything>, on file-based storage with the format as its extension
 	Size    disks.Size   // rounded up to whole KiB
