@@ -23,9 +23,17 @@ func goTool(t *testing.T, args ...string) string {
 }
 
 func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
+	const inner = "proxmox/provision/internal/"
 	pure := []string{"internal/propstr", "internal/qemuconf"}
 	allowed := map[string][]string{
-		"proxmox/provision":  {"internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement"},
+		"proxmox/provision": {
+			inner + "claim", inner + "retry", inner + "seed", inner + "stored",
+			"internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement",
+		},
+		inner + "claim":      {inner + "stored", "proxmox"},
+		inner + "seed":       {inner + "stored", "proxmox", "disks", "cloudinit"},
+		inner + "stored":     {inner + "retry", "proxmox", "disks"},
+		inner + "retry":      nil,
 		"proxmox/guest":      {"proxmox", "disks"},
 		"proxmox/snippets":   {"proxmox", "disks", "internal/propstr"},
 		"proxmox":            {"disks", "internal/qemuconf", "internal/transport", "internal/wire", "internal/propstr"},
@@ -50,6 +58,8 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 				assert.True(t, strings.HasPrefix(imported, "proxmox/proxmoxtest/"), "the simulator imports %s", imported)
 			case ours && strings.HasPrefix(name, "examples/"):
 				assert.NotContains(t, imported, "internal/", "%s could not be copied", name)
+			case strings.HasPrefix(name, inner): // without a context it cannot make a request
+				assert.NotContains(t, []string{"context", "os", "os/exec", "net/http"}, path, "%s is pure", name)
 			case layered && slices.Equal(below, pure):
 				assert.NotContains(t, []string{"os", "os/exec", "net/http"}, path, "%s is pure", name)
 			}

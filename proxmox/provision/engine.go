@@ -1,236 +1,202 @@
 package provision
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
-	"github.com/pvekit/pvekit/proxmox"
-	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-const (
-	shortestPause, longestPause = 100 * time.Millisecond, 5 * time.Second
-	blockedPause                = 30 * time.Second
-	// maxRepeats ends a run whose step succeeds and changes nothing, as when another tool keeps undoing it.
-	maxRepeats = 5
-)
+// maxRepeats ends a run whose step succeeds and changes nothing, as when another tool keeps undoing it.
+const maxRepeats = 5
 
-// run is the engine behind every call: observe the cluster, choose a step, take it. A turn is that once. Reconcile is
-// a turn, Ensure and Destroy are the loop, and Plan stops after the choice.
-type run struct {
-	*goal
-	p      *Provisioner
-	memory memory
-	since  moment // a listing older than this misses something that the run knows
+// run is the engine behind every call: look at the cluster, choose a step, take it. Reconcile does that once, Ensure
+// and Destroy loop, and Plan stops after the look.
+type run[G guestRecord] struct {
+	*journal
+	target target
+	driver driver[G]
+	finder *finder[G]
 
-	// scene is carried over a step that succeeded, so that the next turn reads only the VM again.
-	scene *scene
-
-	// Only the loop has these.
-	blocking bool
-	placed   *decision // made for a whole fleet
-	console  *guest.Console
-	cause    error  // of the rollback
-	onBoot   func() // frees the run's place in a fleet
-
-	ref      proxmox.VMRef
-	message  string
-	report   *guest.Report // of the check that found the guest ready
-	uploaded bool          // this run has seen its seed arrive
+	current     *tracked[G]
+	idleChecked bool      // nobody else was at work on the current guest when this run began its steps
+	stale       staleness // as of the end of the last pass
+	blocking    bool
+	cause       error // of the rollback
+	exhausted   bool  // the last error is not to be tried again
 }
 
-// step is one write, with what Plan shows of it. Making one has no effect.
-type step struct {
-	phase   Phase
-	changes []Change
-	summary string // for events; the first change's description if unset
-	// busies names the storage whose lock the step's task takes.
-	busies string
-	do     func(context.Context, *run) error
+func newRun[G guestRecord](p *Provisioner, t target, d driver[G], progress Progress) *run[G] {
+	j := &journal{p: p, name: t.name, progress: stored.OpenProgress(string(progress), t.id, t.op == opDestroy)}
+	f := &finder[G]{p: p, kind: d, target: t, progress: &j.progress, since: p.inventory.now()}
+	return &run[G]{journal: j, target: t, driver: d, finder: f}
 }
 
-func (s step) String() string {
-	if s.summary != "" || len(s.changes) == 0 {
-		return s.summary
-	}
-	return s.changes[0].Description
+func (r *run[G]) env() env {
+	return env{p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, repeats: r.progress.Repeats}
 }
 
-func (p *Provisioner) newRun(g *goal, progress Progress) *run {
-	return &run{goal: g, p: p, memory: progress.open(g.id, g.purpose), since: p.view.now()}
-}
-
-func (r *run) loop(ctx context.Context) (VM, error) {
+// loop repeats reconcileOnce until the work is done or has failed.
+func (r *run[G]) loop(ctx context.Context) error {
 	r.blocking = true
-	defer r.closeConsole()
 	for {
-		status, err := r.turn(ctx)
-		if status.Phase == PhaseDone {
-			return status.VM, nil
+		status, err := r.reconcileOnce(ctx)
+		switch {
+		case status.Phase == PhaseDone:
+			return nil
+		case err != nil && (ctx.Err() != nil || r.exhausted):
+			return err
+		case err != nil:
+			r.warn(ctx, "looking again after: %s", status.Message)
 		}
-		if err != nil && (ctx.Err() != nil || r.memory.spent(classify(err)) || IsPermanent(err)) {
-			r.p.placer.release(r.id.name)
-			return status.VM, err
+		if status.RetryAfter == 0 {
+			continue
 		}
-		if err != nil {
-			r.warn(ctx, "looking again after: %v", errors.Unwrap(err))
-		}
-		if status.RetryAfter > 0 {
-			select {
-			case <-time.After(status.RetryAfter):
-			case <-r.console.Failed():
-			case <-ctx.Done():
-				r.p.placer.release(r.id.name)
-				return status.VM, r.failure(fmt.Errorf("%s: %w", status.Message, ctx.Err()), false)
-			}
+		select {
+		case <-time.After(status.RetryAfter):
+		case <-r.driver.alarm():
+		case <-ctx.Done():
+			return r.failure(fmt.Errorf("%s: %w", status.Message, ctx.Err()), false)
 		}
 	}
 }
 
-// turn takes at most one step, and says when to come back. A setback that the run copes with by itself is no error.
-func (r *run) turn(ctx context.Context) (status Status, err error) {
-	done, err := r.advance(ctx)
-	if r.scene != nil {
-		status.VM = r.scene.describe(r.report)
-		status.VM.Ready = status.VM.Ready && done
-	} else if r.ref.ID != 0 {
-		status.VM = VM{Name: r.Name, Ref: r.ref}
-	}
-	var wait waiting
+// reconcileOnce takes at most one step, and says when to come back. An error that the run copes with is not returned.
+func (r *run[G]) reconcileOnce(ctx context.Context) (status Status, err error) {
+	r.dropStale()
+	done, w, err := r.advance(ctx)
 	switch {
+	case err != nil:
+		r.stale = staleAll
+		err = r.handleError(ctx, err)
+		status.RetryAfter = r.progress.ErrorPause()
 	case done:
-		r.memory = Progress("").open(r.id, r.purpose)
-		r.p.placer.keepAWhile(r.id.name)
-		status.Phase, status.Message = PhaseDone, r.outcome()
-		r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: PhaseDone, Message: status.Message})
-		return status, nil
-	case err == nil:
-		r.memory.Waits = 0
-	case errors.As(err, &wait):
-		r.say(ctx, wait.phase, wait.Error())
-		status.RetryAfter, err = pause(r.memory.Waits), nil
-		if status.RetryAfter < longestPause {
-			r.memory.Waits++
-		}
+		r.progress = r.progress.Blank()
+		r.say(ctx, PhaseDone, r.driver.outcome())
+		return Status{Phase: PhaseDone, Message: r.message}, nil
+	case w != nil:
+		status.RetryAfter = r.beginWait(ctx, w)
 	default:
-		err = r.setBack(ctx, err)
-		status.RetryAfter = pause(2 * r.memory.Setbacks)
+		r.progress.Waits = 0
 	}
-	if status.RetryAfter > 0 && r.memory.Phase != PhaseBooting || err != nil {
-		r.scene = nil
+	if r.current == nil || r.stale == staleAll {
+		r.finder.since = r.p.inventory.now()
 	}
-	if r.scene == nil {
-		r.since = r.p.view.now()
-	}
-	status.Phase, status.Message, status.Progress = r.phase(), r.message, r.memory.save()
+	status.Phase, status.Message, status.Progress = r.phase(), r.message, Progress(r.progress.String())
 	return status, err
 }
 
-func pause(inARow int) time.Duration {
-	d := shortestPause
-	for ; inARow > 0 && d < longestPause; inARow-- {
-		d += d / 2
+func (r *run[G]) dropStale() {
+	if r.stale == staleAll {
+		r.current, r.idleChecked = nil, false
 	}
-	return min(d, longestPause)
+	r.driver.forget(r.stale)
+	r.stale = staleConfig
 }
 
-func (r *run) advance(ctx context.Context) (done bool, err error) {
-	if err := r.finishTasks(ctx); err != nil {
-		return false, err
+func (r *run[G]) beginWait(ctx context.Context, w *wait) time.Duration {
+	if len(w.tasks) > 0 {
+		r.progress.Await = w.tasks
+	}
+	if w.phase == PhaseBooting { // the guest was checked without an error, and is still where it was
+		r.progress.Succeeded()
+	} else {
+		r.stale = staleAll
+	}
+	r.say(ctx, w.phase, w.String())
+	return r.progress.Waited()
+}
+
+// advance finishes the last step, and takes the next.
+func (r *run[G]) advance(ctx context.Context) (done bool, w *wait, err error) {
+	if w, err := r.finishTasks(ctx); w != nil || err != nil {
+		return false, w, err
 	}
 	next, err := r.choose(ctx)
-	if err != nil || next == nil {
-		return err == nil, err
+	if err != nil || next.step == nil {
+		return err == nil && next.wait == nil, next.wait, err
 	}
-
-	id := fingerprint(next.String())
-	if id != r.memory.LastStep {
-		r.memory.LastStep, r.memory.Repeats = id, 0
-	}
-	if r.memory.Repeats >= maxRepeats {
-		r.memory.Repeats = 0
-		return false, hopeless.errorf("the step %q was taken %d times and is still needed: something undoes it", next, maxRepeats)
-	}
-	if r.blocking && next.busies != "" {
-		limit := r.p.storageGate(next.busies)
-		if err := limit.enter(ctx); err != nil {
-			return false, err
-		}
-		defer limit.leave()
-	}
-	r.say(ctx, next.phase, next.String())
-	if err := next.do(ctx, r); err != nil {
-		return false, err
-	}
-	if len(r.memory.Tasks) == 0 {
-		r.succeeded()
-	} else if !r.blocking {
-		return false, waitForTask(next.phase, r.memory.Tasks[0])
-	}
-	return false, r.finishTasks(ctx)
+	w, err = r.take(ctx, *next.step)
+	return false, w, err
 }
 
-// setBack decides what follows an error: another look, a rollback, or the error itself.
-func (r *run) setBack(ctx context.Context, err error) error {
-	kind := classify(err)
-	r.scene, r.placed, r.report, r.uploaded = nil, nil, nil, false
-	r.memory.count(kind)
-	spent := r.memory.spent(kind)
-	permanent := kind == hopeless || kind == unexplained && spent
-	switch {
-	case ctx.Err() != nil:
-		if !errors.Is(err, ctx.Err()) {
-			err = fmt.Errorf("%w (%w)", err, ctx.Err())
+// choose looks at the cluster, and says what to do next.
+func (r *run[G]) choose(ctx context.Context) (action, error) {
+	if r.current != nil {
+		if err := r.reread(ctx); err != nil {
+			return action{}, err
 		}
-		return r.failure(err, false)
-	case kind == overtaken && !spent:
-		r.message = "looking again after: " + err.Error()
-		return nil
-	case permanent && r.Rollback && r.memory.Made != 0 && r.memory.Attempt != "" && r.memory.Rollback == "":
-		r.cause, r.memory.Rollback = r.failure(err, true), err.Error()
-		r.memory.Setbacks, r.memory.Failures = 0, 0
-		r.warn(ctx, "rolling back after: %v", err)
-		return nil
-	case errors.As(err, new(*Error)): // the cause of a rollback that is over
+	} else {
+		winner, next, err := r.resolve(ctx)
+		if winner == nil || err != nil {
+			return next, err
+		}
+		r.current, r.idleChecked = winner, winner.justMade
+	}
+	next, err := r.driver.converge(ctx, r.env(), *r.current)
+	if err != nil || next.step == nil || r.idleChecked {
+		return next, err
+	}
+	w, err := r.finder.awaitIdle(ctx, r.current.cluster, r.current.record.info(), next.step.phase)
+	if w != nil || err != nil {
+		return action{wait: w}, err
+	}
+	r.idleChecked = true
+	return next, nil
+}
+
+// reread brings the current guest up to date, and checks that it is still ours.
+func (r *run[G]) reread(ctx context.Context) error {
+	was := r.current.record.info()
+	record, err := r.driver.read(ctx, was.Ref, was.Pool)
+	if err != nil {
 		return err
-	case r.memory.Rollback != "":
-		err = fmt.Errorf("%w, while rolling back after: %s", err, r.memory.Rollback)
 	}
-	r.message = err.Error()
-	return r.failure(err, permanent)
+	if !record.info().IsKept(r.target.id) {
+		return retry.Conflict.Errorf("the owner mark of %s was changed meanwhile", was.Ref)
+	}
+	r.current.record = record
+	return nil
 }
 
-func (r *run) failure(err error, permanent bool) *Error {
-	return &Error{Name: r.Name, Ref: r.ref, Phase: r.phase(), Err: err, permanent: permanent}
-}
-
-func (r *run) phase() Phase { return cmp.Or(r.memory.Phase, PhaseLocating) }
-
-func (r *run) outcome() string {
+// take runs a step, and in a blocking call awaits its tasks.
+func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
+	if id := stored.Fingerprint(s.String()); id != r.progress.LastStep {
+		r.progress.LastStep, r.progress.Repeats = id, 0
+	}
+	if r.progress.Repeats >= maxRepeats {
+		r.progress.Repeats = 0
+		return nil, retry.Permanent.Errorf("the step %q was taken %d times and is still needed: something undoes it", s, maxRepeats)
+	}
+	if r.blocking && s.storageLockKey != "" {
+		limit := r.p.storageSemaphore(s.storageLockKey)
+		if err := limit.acquire(ctx); err != nil {
+			return nil, err
+		}
+		defer limit.release()
+	}
+	r.say(ctx, s.phase, s.String())
+	res, err := s.do(ctx, r.env())
+	r.stale = max(r.stale, res.stale)
+	r.progress.Tasks = res.tasks
+	if res.made.ID != 0 {
+		r.progress.Made, r.ref = res.made.ID, res.made
+	}
 	switch {
-	case r.purpose == toNothing:
-		return "is gone"
-	case r.purpose == toTemplate:
-		return "is a template"
-	case r.Power == PowerOff:
-		return "is stopped"
-	case r.Ready.IsZero():
-		return "is running"
+	case err != nil || res.wait != nil:
+		return res.wait, err
+	case len(res.tasks) == 0:
+		r.stepSucceeded()
+		return nil, nil
+	case !r.blocking:
+		return waitForTask(s.phase, res.tasks[0]), nil
 	}
-	return "is ready"
+	return r.finishTasks(ctx)
 }
 
-// say records what the run is at, and reports it if that is news.
-func (r *run) say(ctx context.Context, phase Phase, message string) {
-	if phase != r.memory.Phase || message != r.message {
-		r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: phase, Message: message})
-	}
-	r.memory.Phase, r.message = phase, message
-}
-
-func (r *run) warn(ctx context.Context, format string, args ...any) {
-	r.p.emit(ctx, Event{Name: r.Name, Ref: r.ref, Phase: r.phase(), Message: fmt.Sprintf(format, args...), Warning: true})
+func (r *run[G]) stepSucceeded() {
+	r.progress.Succeeded()
+	r.progress.Repeats++
 }

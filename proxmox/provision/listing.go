@@ -6,12 +6,13 @@ import (
 	"slices"
 
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
 // listing is the cluster's resources as read at one moment. It is shared, and never changed.
 type listing struct {
 	proxmox.Resources
-	began moment
+	began generation
 }
 
 func (l *listing) guest(vmid int) (proxmox.GuestResource, bool) {
@@ -58,7 +59,7 @@ func (l *listing) storageFor(node string, content proxmox.Content) (string, erro
 		}
 	}
 	if local == "" {
-		return "", blocked.errorf("%s has no active storage with the content type %q that this caller can see: "+
+		return "", retry.Later.Errorf("%s has no active storage with the content type %q that this caller can see: "+
 			"add the type to one, as with `pvesm set local --content %[2]s,…`", node, content)
 	}
 	return local, nil

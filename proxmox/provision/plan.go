@@ -9,6 +9,7 @@ import (
 
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
 // Impact is what a change costs.
@@ -75,71 +76,74 @@ func planOf(steps []step) Plan {
 //
 // What Ensure would refuse for good is an error here too, such as a disk that would have to shrink.
 func (p *Provisioner) Plan(ctx context.Context, spec Spec) (Plan, error) {
-	return p.plan(ctx, spec, (*run).plan)
+	return p.plan(ctx, spec, vmRun.plan)
 }
 
 // PlanNew is [Provisioner.Plan] as if the owner's VM of that name had been destroyed. Call it before a replacement, to
 // learn of a misspelt template while the old VM still exists. The old VM's disk space is not counted as free.
 func (p *Provisioner) PlanNew(ctx context.Context, spec Spec) (Plan, error) {
-	return p.plan(ctx, spec, (*run).planCreation)
+	return p.plan(ctx, spec, vmRun.planCreation)
 }
 
-func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(*run, context.Context, *survey) (Plan, error)) (Plan, error) {
-	g, err := p.check(spec, toVM)
+func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(vmRun, context.Context, *candidates[*vmRecord]) (Plan, error)) (Plan, error) {
+	g, err := p.check(spec, opEnsure)
 	if err != nil {
 		return nil, err
 	}
-	r := p.newRun(g, "")
+	r := p.newVMRun(g, "")
 	changes, err := readAgain(func() (Plan, error) {
-		r.since = p.view.now()
-		s, err := r.survey(ctx)
+		r.finder.since = p.inventory.now()
+		c, err := r.finder.findCandidates(ctx)
 		if err != nil {
 			return nil, err
 		}
-		return plan(r, ctx, s)
+		return plan(r, ctx, c)
 	})
 	if err != nil {
-		return nil, r.failure(err, classify(err) == hopeless)
+		return nil, r.failure(err, classify(err) == retry.Permanent)
 	}
 	return changes, nil
 }
 
-func (r *run) plan(ctx context.Context, s *survey) (Plan, error) {
-	if len(s.live) == 0 && r.MustExist {
-		return nil, r.gone()
-	} else if len(s.live) == 0 {
-		return r.planCreation(ctx, s)
+func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
+	if len(c.Live) == 0 {
+		if r.target.mustExist {
+			return nil, r.target.gone()
+		}
+		return r.planCreation(ctx, c)
 	}
-	vm := &scene{machine: s.live[0], cluster: s.listing}
-	r.ref = vm.ref
-	if err := r.observe(ctx, vm); err != nil {
+	s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
+	r.ref = s.Ref
+	if err := r.p.observe(ctx, r.vm.spec, s); err != nil {
 		return nil, err
 	}
-	steps, err := r.steps(vm)
+	steps, err := r.vm.spec.steps(s)
 	return planOf(steps), err
 }
 
-func (r *run) planCreation(ctx context.Context, s *survey) (plan Plan, err error) {
-	if s.namesake != nil {
-		return nil, s.namesakeError()
+func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
+	if c.SameName != nil {
+		return nil, c.sameNameError()
 	}
-	for _, m := range slices.Concat(s.live, s.doomed) {
-		s.vacated = append(s.vacated, m.ref.ID)
+	for _, ours := range c.Ours() {
+		c.vacated = append(c.vacated, ours.Ref.ID)
 	}
-	if s.listing, err = r.p.view.withStorages(ctx, s.listing); err != nil {
-		return nil, err
-	}
-	vmid, err := r.vmidIn(s)
+	g := r.vm.spec
+	l, err := r.p.inventory.withStorages(ctx, c.cluster)
 	if err != nil {
 		return nil, err
 	}
-	w, err := r.p.wish(ctx, s.listing, r.goal, map[string][]*machine{})
+	vmid, err := c.freeID(r.target)
 	if err != nil {
 		return nil, err
 	}
-	var f focus
-	f.add(r.goal, w)
-	snapshot, err := r.p.snapshot(ctx, s.listing, new(devices), f)
+	w, err := r.p.placementRequest(ctx, l, g, map[string][]*vmRecord{})
+	if err != nil {
+		return nil, err
+	}
+	var f snapshotScope
+	f.add(g, w)
+	snapshot, err := r.p.snapshot(ctx, l, new(devices), f)
 	if err != nil {
 		return nil, err
 	}
@@ -148,23 +152,23 @@ func (r *run) planCreation(ctx context.Context, s *survey) (plan Plan, err error
 		return nil, err
 	}
 
-	d := w.granted(placed)
-	m := r.newMark(vmid, 1, d.Decision)
-	future, err := r.foresee(s.listing, d.template, m)
+	d := w.toDecision(placed)
+	m := g.completeMark(r.target.newMark(vmid, 1), d.Decision)
+	future, err := g.predict(l, d.template, m)
 	if err != nil {
 		return nil, err
 	}
-	future.ref.Node = d.firstNode()
-	if image, ok := r.Source.(Image); ok {
-		if future.image, err = image.volume(s.listing, d.Node); err != nil {
+	future.Ref.Node = d.firstNode()
+	if image, ok := g.Source.(Image); ok {
+		if future.image, err = image.volume(l, d.Node); err != nil {
 			return nil, err
 		}
 	}
 	values := future.config.Values()
-	values["name"], values["description"] = r.Name, m.describe(r.Description)
+	values["name"], values["description"] = g.Name, m.Below(g.Description)
 	future.config = proxmox.NewVMConfig(values)
-	anyID := *r.goal
-	anyID.VMID = 0 // the scene goes under a borrowed ID
+	anyID := *g
+	anyID.VMID = 0 // the predicted VM goes under a borrowed ID
 	steps, err := anyID.steps(future)
 	return append(Plan{{Field: "Name", Description: creation(d.Decision, vmid), Impact: InPlace}}, planOf(steps)...), err
 }

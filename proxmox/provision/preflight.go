@@ -11,6 +11,8 @@ import (
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // Topic is what a [Finding] is about. More may be added.
@@ -88,31 +90,31 @@ func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, err
 
 type preflight struct {
 	p           *Provisioner
-	since       moment
+	since       generation
 	cluster     *listing
 	snapshot    placement.Snapshot
 	version     proxmox.Version
 	permissions proxmox.Permissions
-	templates   map[string][]*machine
+	templates   map[string][]*vmRecord
 
-	names   map[identity]bool
+	names   map[stored.Identity]bool
 	fitting []placement.Request
 	needs   needs
 	report  Report
 }
 
 func (p *Provisioner) newPreflight(ctx context.Context, pci bool) (f *preflight, err error) {
-	f = &preflight{p: p, since: p.view.now(), templates: map[string][]*machine{}, names: map[identity]bool{}, needs: needs{}}
+	f = &preflight{p: p, since: p.inventory.now(), templates: map[string][]*vmRecord{}, names: map[stored.Identity]bool{}, needs: needs{}}
 	if f.version, err = p.client.Version(ctx); err != nil {
 		return nil, err
 	}
 	if f.permissions, err = p.client.Access.Permissions(ctx, ""); err != nil {
 		return nil, err
 	}
-	if f.cluster, err = p.view.listWithStorages(ctx); err != nil {
+	if f.cluster, err = p.inventory.listWithStorages(ctx); err != nil {
 		return nil, err
 	}
-	f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), focus{pci: pci})
+	f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), snapshotScope{pci: pci})
 	f.needVersion("", 8, 0, "pvekit")
 	return f, err
 }
@@ -122,13 +124,13 @@ func (f *preflight) add(finding Finding) {
 	f.report = append(f.report, finding)
 }
 
-func (f *preflight) fail(g *goal, topic Topic, format string, args ...any) {
+func (f *preflight) fail(g *desired, topic Topic, format string, args ...any) {
 	f.add(Finding{Name: g.Name, Topic: topic, Message: fmt.Sprintf(format, args...)})
 }
 
-// note files an error that says something of the spec, and returns one that says only that the cluster is away.
-func (f *preflight) note(g *goal, topic Topic, err error) error {
-	if err == nil || classify(err) == outage {
+// note files an error that says something of the spec, and returns one that says only that the cluster cannot be reached.
+func (f *preflight) note(g *desired, topic Topic, err error) error {
+	if err == nil || classify(err) == retry.Transient {
 		return err
 	}
 	f.fail(g, topic, "%v", err)
@@ -136,23 +138,23 @@ func (f *preflight) note(g *goal, topic Topic, err error) error {
 }
 
 func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
-	g, faults := f.p.inspect(spec, toVM)
-	faults.when(f.names[g.id], "Name", "is also that of an earlier spec")
+	g, fieldErrors := f.p.inspect(spec, opEnsure)
+	fieldErrors.when(f.names[g.id], "Name", "is also that of an earlier spec")
 	f.names[g.id] = true
-	for _, fault := range faults {
+	for _, fault := range fieldErrors {
 		f.fail(g, TopicSpec, "%s: %s", fault.Field, fault.Problem)
 	}
 	f.checkVersion(g)
 	f.checkUserData(g)
 
-	if len(faults) == 0 {
+	if len(fieldErrors) == 0 {
 		exists, err := f.checkExisting(ctx, g)
 		if exists || err != nil {
 			return err
 		}
 	}
-	w, err := f.p.wish(ctx, f.cluster, g, f.templates)
-	if err != nil && len(faults) == 0 {
+	w, err := f.p.placementRequest(ctx, f.cluster, g, f.templates)
+	if err != nil && len(fieldErrors) == 0 {
 		if err := f.note(g, TopicSource, err); err != nil {
 			return err
 		}
@@ -160,7 +162,7 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
 	if err != nil { // the rest can be checked without the source
 		bare := *g
 		bare.Source = Blank{}
-		w, _ = f.p.wish(ctx, f.cluster, &bare, nil)
+		w, _ = f.p.placementRequest(ctx, f.cluster, &bare, nil)
 	}
 	d := f.checkPlacement(g, w)
 	f.needs.add(g, w, d, f.version, f.cluster)
@@ -168,27 +170,27 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
 }
 
 // checkExisting reports whether the VM exists, and what stands in the way of changing or making it.
-func (f *preflight) checkExisting(ctx context.Context, g *goal) (exists bool, err error) {
-	r := f.p.newRun(g, "")
-	r.since = f.since
-	s, err := r.survey(ctx)
+func (f *preflight) checkExisting(ctx context.Context, g *desired) (exists bool, err error) {
+	r := f.p.newVMRun(g, "")
+	r.finder.since = f.since
+	c, err := r.finder.findCandidates(ctx)
 	switch {
 	case err != nil:
-	case len(s.live) > 0:
-		vm := &scene{machine: s.live[0], cluster: s.listing}
-		f.needs.add(g, wish{}, placement.Decision{}, f.version, f.cluster)
+	case len(c.Live) > 0:
+		vm := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
+		f.needs.add(g, placementRequest{}, placement.Decision{}, f.version, f.cluster)
 		var steps []step
-		if err = r.observe(ctx, vm); err == nil {
-			steps, err = r.steps(vm)
+		if err = f.p.observe(ctx, g, vm); err == nil {
+			steps, err = g.steps(vm)
 		}
 		if err == nil {
-			_, err = r.withinLeave(vm, steps)
+			_, err = g.checkDisruption(vm, steps)
 		}
 		return true, f.note(g, TopicVM, err)
-	case s.namesake != nil:
-		err = s.namesakeError()
+	case c.SameName != nil:
+		err = c.sameNameError()
 	default:
-		_, err = r.vmidIn(s)
+		_, err = c.freeID(r.target)
 	}
 	return false, f.note(g, TopicVM, err)
 }
@@ -200,7 +202,7 @@ func (f *preflight) needVersion(name string, major, minor int, feature string) {
 	}
 }
 
-func (f *preflight) checkVersion(g *goal) {
+func (f *preflight) checkVersion(g *desired) {
 	if _, ok := g.Source.(Image); ok {
 		f.needVersion(g.Name, 8, 4, "importing an image through the API")
 	}
@@ -212,7 +214,7 @@ func (f *preflight) checkVersion(g *goal) {
 	}
 }
 
-func (f *preflight) checkUserData(g *goal) {
+func (f *preflight) checkUserData(g *desired) {
 	if g.CloudInit == nil || len(g.CloudInit.UserData) == 0 {
 		return
 	}
@@ -223,7 +225,7 @@ func (f *preflight) checkUserData(g *goal) {
 
 // checkPlacement asks about each storage and bridge by itself first, since a refusal names only the first thing that
 // is wrong with a node.
-func (f *preflight) checkPlacement(g *goal, w wish) placement.Decision {
+func (f *preflight) checkPlacement(g *desired, w placementRequest) placement.Decision {
 	r := w.Request
 	r.Bridges = slices.DeleteFunc(slices.Compact(r.Bridges), func(bridge string) bool {
 		return f.lacks(g, TopicBridge, "the bridge "+bridge, "", func(n placement.Node) bool {
@@ -256,14 +258,14 @@ func (f *preflight) checkPlacement(g *goal, w wish) placement.Decision {
 	return d
 }
 
-func (f *preflight) lacksStorage(g *goal, need placement.StorageNeed) bool {
+func (f *preflight) lacksStorage(g *desired, need placement.StorageNeed) bool {
 	what, fix := strings.TrimSpace("an active storage "+need.Storage), ""
 	if need.Content != "" {
 		what += fmt.Sprintf(" with the content type %q", need.Content)
 	}
 	if i := slices.IndexFunc(f.cluster.Storages, func(s proxmox.StorageResource) bool { return s.Name == need.Storage }); i >= 0 {
 		s, content := f.cluster.Storages[i], proxmox.Content(need.Content)
-		holdsFiles := slices.Contains([]string{"dir", "nfs", "cifs", "btrfs"}, s.Type) || s.Type == "cephfs" && content != proxmox.ContentImages
+		holdsFiles := slices.Contains([]string{"dir", "nfs", "cifs", "btrfs"}, s.Type) || (s.Type == "cephfs" && content != proxmox.ContentImages)
 		if content != "" && holdsFiles && !slices.Contains(s.Content, content) {
 			fix = "pvesm set " + s.Name + " --content "
 			for _, c := range s.Content {
@@ -279,7 +281,7 @@ func (f *preflight) lacksStorage(g *goal, need placement.StorageNeed) bool {
 	})
 }
 
-func (f *preflight) lacks(g *goal, topic Topic, what, fix string, has func(placement.Node) bool) bool {
+func (f *preflight) lacks(g *desired, topic Topic, what, fix string, has func(placement.Node) bool) bool {
 	if slices.ContainsFunc(f.snapshot.Nodes, func(n placement.Node) bool { return n.Online && has(n) }) {
 		return false
 	}

@@ -27,7 +27,7 @@ func (n needs) onStorage(storage string, privileges ...string) {
 }
 
 // add notes what one VM takes. Only what could be placed is known in full.
-func (n needs) add(g *goal, w wish, d placement.Decision, version proxmox.Version, l *listing) {
+func (n needs) add(g *desired, w placementRequest, d placement.Decision, version proxmox.Version, l *listing) {
 	vms := "/vms"
 	if g.Pool != "" {
 		vms = "/pool/" + g.Pool
@@ -37,7 +37,7 @@ func (n needs) add(g *goal, w wish, d placement.Decision, version proxmox.Versio
 		n.on(vms, "VM.Migrate")
 	}
 	for _, template := range w.copies {
-		n.on(fmt.Sprint("/vms/", template.ref.ID), "VM.Audit", "VM.Clone")
+		n.on(fmt.Sprint("/vms/", template.Ref.ID), "VM.Audit", "VM.Clone")
 		for _, volume := range sourceOf(template).Volumes {
 			n.onStorage(volume.Storage, "Datastore.AllocateSpace")
 		}
@@ -72,7 +72,7 @@ func (n needs) add(g *goal, w wish, d placement.Decision, version proxmox.Versio
 	}
 }
 
-func (g *goal) vmPrivileges(version proxmox.Version) []string {
+func (g *desired) vmPrivileges(version proxmox.Version) []string {
 	privileges := []string{
 		"VM.Allocate", "VM.Audit", "VM.PowerMgmt", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType",
 		"VM.Config.Memory", "VM.Config.Network", "VM.Config.Options",
@@ -119,8 +119,8 @@ func (f *preflight) holds(path, privilege string) bool {
 		paths = append(paths, "/vms/0")
 	}
 	if bridge, ok := strings.CutPrefix(path, bridgePrefix); ok { // it may be a vnet, whose zone the listing does not give
-		for granted := range f.permissions {
-			if zone, ok := strings.CutPrefix(granted, "/sdn/zones/"); ok {
+		for toDecision := range f.permissions {
+			if zone, ok := strings.CutPrefix(toDecision, "/sdn/zones/"); ok {
 				zone, _, _ = strings.Cut(zone, "/")
 				paths = append(paths, "/sdn/zones/"+zone+"/"+bridge)
 			}

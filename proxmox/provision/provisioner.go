@@ -8,6 +8,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // Provisioner makes, changes and destroys the VMs of one owner. It is safe for concurrent use. Share one, so that
@@ -22,12 +23,12 @@ type Provisioner struct {
 	concurrency  int
 	storageLimit int
 	events       func(context.Context, Event)
-	eventTurn    gate
+	eventMu      semaphore
 
-	view       view
-	placer     placer
-	uploadTurn gate     // for images, so that a fleet sends each once
-	storages   sync.Map // storage to gate
+	inventory    inventory
+	placer       placer
+	uploadMu     semaphore // for images, so that a fleet sends each once
+	storageSlots sync.Map  // storage to semaphore
 }
 
 // SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
@@ -63,13 +64,13 @@ func WithEvents(report func(context.Context, Event)) Option {
 // surrounding blanks do not count. It makes no request; if an argument is bad, every call says so.
 func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
 	p := &Provisioner{
-		client: client, owner: normalise(owner), concurrency: 8, storageLimit: 4,
-		eventTurn: newGate(1), uploadTurn: newGate(1),
+		client: client, owner: stored.Normalise(owner), concurrency: 8, storageLimit: 4,
+		eventMu: newSemaphore(1), uploadMu: newSemaphore(1),
 	}
 	for _, opt := range opts {
 		opt(p)
 	}
-	p.view.init(client)
+	p.inventory.init(client)
 	err := p.placer.init(p.policy)
 	switch {
 	case client == nil:
@@ -82,68 +83,4 @@ func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
 		p.err = fmt.Errorf("%w: %w", proxmox.ErrInvalid, err)
 	}
 	return p
-}
-
-// Phase is what is being done to a VM. More may be added.
-type Phase string
-
-// The phases, in their usual order.
-const (
-	PhaseLocating    Phase = "locating"
-	PhaseCreating    Phase = "creating"
-	PhaseConfiguring Phase = "configuring"
-	PhaseMigrating   Phase = "migrating"
-	PhaseDisks       Phase = "preparing disks"
-	PhaseSeeding     Phase = "seeding"
-	PhaseStarting    Phase = "starting"
-	PhaseBooting     Phase = "booting"
-	PhaseStopping    Phase = "stopping"
-	PhaseDestroying  Phase = "destroying"
-	PhaseDone        Phase = "done"
-)
-
-// Event is a step that begins, or a wait. It holds no secret.
-type Event struct {
-	Name    string
-	Ref     proxmox.VMRef // zero until there is one
-	Phase   Phase
-	Message string
-	// Warning marks what deserves a look although the run goes on: a lint finding, a task's warning, a retry.
-	Warning bool
-}
-
-// String gives the event as a line of a log.
-func (e Event) String() string {
-	if e.Warning {
-		return e.Name + ": warning: " + e.Message
-	}
-	return e.Name + ": " + e.Message
-}
-
-func (p *Provisioner) emit(ctx context.Context, e Event) {
-	if p.events != nil && p.eventTurn.enter(ctx) == nil {
-		defer p.eventTurn.leave()
-		p.events(ctx, e)
-	}
-}
-
-// gate is a semaphore. Unlike a mutex, it lets a waiter give up, and lets a fake clock move on.
-type gate chan struct{}
-
-func newGate(n int) gate { return make(gate, n) }
-
-func (g gate) enter(ctx context.Context) error {
-	select {
-	case g <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (g gate) leave() { <-g }
-
-func (p *Provisioner) storageGate(key string) gate {
-	g, _ := p.storages.LoadOrStore(key, newGate(p.storageLimit))
-	return g.(gate)
 }

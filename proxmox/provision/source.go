@@ -12,12 +12,13 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // Source is where a new VM's disks come from: a [Template], an [Image] or [Blank].
 type Source interface {
 	// clean returns the source as a value, with what was typed normalised, and reports its faults.
-	clean(*faults) Source
+	clean(*fieldErrors) Source
 	// fingerprint is kept in the mark, to notice a change of source. It is a stored format.
 	fingerprint() string
 }
@@ -38,9 +39,9 @@ func (t Template) String() string {
 	return proxmox.VMSelector{VMID: t.VMID, Name: t.Name, Tags: t.Tags}.String()
 }
 
-func (t Template) clean(f *faults) Source {
-	t.Name, t.Tags = normalise(t.Name), cleanTags(t.Tags)
-	t.Clone = placement.CloneMode(normalise(string(t.Clone)))
+func (t Template) clean(f *fieldErrors) Source {
+	t.Name, t.Tags = stored.Normalise(t.Name), cleanTags(t.Tags)
+	t.Clone = placement.CloneMode(stored.Normalise(string(t.Clone)))
 	f.when(t.VMID == 0 && t.Name == "" && len(t.Tags) == 0, "Source", "name the template by VMID, Name or Tags")
 	f.vmid("Source.VMID", t.VMID)
 	f.when(!slices.Contains([]placement.CloneMode{placement.CloneAny, placement.CloneLinked, placement.CloneFull}, t.Clone),
@@ -49,7 +50,7 @@ func (t Template) clean(f *faults) Source {
 }
 
 func (t Template) fingerprint() string {
-	return fingerprint("template", strconv.Itoa(t.VMID), t.Name, strings.Join(t.Tags, ";"))
+	return stored.Fingerprint("template", strconv.Itoa(t.VMID), t.Name, strings.Join(t.Tags, ";"))
 }
 
 // Image is a cloud image that becomes the boot disk, through the API alone. That needs Proxmox VE 8.4 and a storage
@@ -76,7 +77,7 @@ func (i Image) String() string {
 	return filepath.Base(i.Path)
 }
 
-func (i Image) clean(f *faults) Source {
+func (i Image) clean(f *fieldErrors) Source {
 	i.URL, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.Storage)
 	if (i.URL == "") == (i.Path == "") {
 		f.add("Source", "give either a URL or a Path")
@@ -91,8 +92,8 @@ func (i Image) clean(f *faults) Source {
 	f.when(err == nil && i.URL != "" && sum == "", "Source.Checksum",
 		"is required with a URL: a damaged image imports without complaint, and then does not boot")
 
-	extension := normalise(strings.TrimPrefix(path.Ext(i.String()), "."))
-	i.Format = disks.Format(cmp.Or(normalise(string(i.Format)), extension))
+	extension := stored.Normalise(strings.TrimPrefix(path.Ext(i.String()), "."))
+	i.Format = disks.Format(cmp.Or(stored.Normalise(string(i.Format)), extension))
 	switch {
 	case slices.Contains([]string{"gz", "xz", "zst", "bz2", "lzo", "zip", "tar"}, extension):
 		f.add("Source", "%s is packed, and Proxmox imports only plain images: unpack it, and give its Path", i)
@@ -103,7 +104,7 @@ func (i Image) clean(f *faults) Source {
 }
 
 func (i Image) fingerprint() string {
-	return fingerprint("image", cmp.Or(string(i.Checksum), i.String()))
+	return stored.Fingerprint("image", cmp.Or(string(i.Checksum), i.String()))
 }
 
 // Blank is a VM with empty disks, and the same defaults as for an [Image].
@@ -112,7 +113,7 @@ type Blank struct {
 	ISO disks.VolumeID
 }
 
-func (b Blank) clean(f *faults) Source {
+func (b Blank) clean(f *fieldErrors) Source {
 	if b.ISO != "" {
 		var err error
 		b.ISO, err = disks.ParseVolumeID(string(b.ISO))
@@ -121,10 +122,10 @@ func (b Blank) clean(f *faults) Source {
 	return b
 }
 
-func (Blank) fingerprint() string { return fingerprint("blank") }
+func (Blank) fingerprint() string { return stored.Fingerprint("blank") }
 
 func cleanTags(tags []string) []string {
-	return slices.Compact(slices.Sorted(strings.FieldsFuncSeq(normalise(strings.Join(tags, ";")), func(r rune) bool {
+	return slices.Compact(slices.Sorted(strings.FieldsFuncSeq(stored.Normalise(strings.Join(tags, ";")), func(r rune) bool {
 		return r == ';' || r == ',' || r == ' '
 	})))
 }

@@ -57,7 +57,7 @@ type Spec struct {
 	Power     Power
 	Ready     Readiness
 
-	// AllowRestart gives leave to shut a running VM down for a change that needs it. The guest gets three minutes.
+	// AllowRestart lets a running VM be shut down for a change that needs it. The guest gets three minutes.
 	// Without it, such a change is an [ErrNeedsRestart], and nothing is written.
 	AllowRestart bool
 	// MustExist makes a missing VM a permanent [proxmox.ErrVMGone], where it would be made again with another UUID.
@@ -139,21 +139,3 @@ func (c CloudInit) Format(f fmt.State, _ rune) { fmt.Fprintf(f, "cloud-init by %
 
 // LogValue logs no user-data.
 func (c CloudInit) LogValue() slog.Value { return slog.StringValue(fmt.Sprint(c)) }
-
-type delivery string
-
-const (
-	byISO      delivery = "ISO"
-	bySnippets delivery = "snippets"
-	byNative   delivery = "native settings"
-)
-
-func (c CloudInit) delivery() delivery {
-	switch {
-	case c.Native != nil:
-		return byNative
-	case c.Snippets:
-		return bySnippets
-	}
-	return byISO
-}

@@ -10,8 +10,8 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 )
 
-// storageMemory is as old as the listing's own figures get.
-const storageMemory = 10 * time.Second
+// storageTTL is as old as the listing's own figures get.
+const storageTTL = 10 * time.Second
 
 type nodeStorages struct {
 	at   time.Time
@@ -19,7 +19,7 @@ type nodeStorages struct {
 }
 
 // listWithStorages is a listing of now, for a call that needs the storages too.
-func (v *view) listWithStorages(ctx context.Context) (*listing, error) {
+func (v *inventory) listWithStorages(ctx context.Context) (*listing, error) {
 	l, err := v.list(ctx, v.now())
 	if err != nil {
 		return nil, err
@@ -29,20 +29,20 @@ func (v *view) listWithStorages(ctx context.Context) (*listing, error) {
 
 // withStorages adds the storages that the caller may use but not audit. The cluster's listing leaves those out, and
 // each node's own has them.
-func (v *view) withStorages(ctx context.Context, l *listing) (*listing, error) {
+func (v *inventory) withStorages(ctx context.Context, l *listing) (*listing, error) {
 	permissions, err := v.held(ctx)
 	if err != nil || !hidesStorages(permissions) {
 		return l, err
 	}
-	if err := v.storageTurn.enter(ctx); err != nil {
+	if err := v.storageMu.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer v.storageTurn.leave()
+	defer v.storageMu.release()
 
 	full := *l
 	full.Storages = slices.Clone(l.Storages)
 	for _, node := range l.onlineNodes() {
-		if time.Since(v.storages[node].at) > storageMemory {
+		if time.Since(v.storages[node].at) > storageTTL {
 			rows, err := v.readStorages(ctx, node)
 			if ctx.Err() == nil && isDeadNode(err) {
 				continue
@@ -70,8 +70,8 @@ func hidesStorages(permissions proxmox.Permissions) bool {
 	return !permissions.Has("/storage/any", "Datastore.Audit")
 }
 
-func (v *view) readStorages(ctx context.Context, node string) ([]proxmox.StorageResource, error) {
-	ctx, cancel := context.WithTimeout(ctx, nodePatience)
+func (v *inventory) readStorages(ctx context.Context, node string) ([]proxmox.StorageResource, error) {
+	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
 	storages, err := v.client.Storage.List(ctx, node)
 	var rows []proxmox.StorageResource

@@ -8,6 +8,8 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // SeedFile is a seed ISO or snippet on a storage.
@@ -29,7 +31,7 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	if p.err != nil {
 		return nil, p.err
 	}
-	l, err := p.view.listWithStorages(ctx)
+	l, err := p.inventory.listWithStorages(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,29 +50,29 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	return strays, errors.Join(errs...)
 }
 
-func (p *Provisioner) listSeeds(ctx context.Context, node, storage string, content proxmox.Content, match func(seedName) bool) ([]SeedFile, error) {
+func (p *Provisioner) listSeeds(ctx context.Context, node, storage string, content proxmox.Content, match func(stored.SeedName) bool) ([]SeedFile, error) {
 	volumes, err := p.client.Storage.Volumes(ctx, node, storage, proxmox.VolumeOptions{Content: content})
 	var files []SeedFile
 	for _, v := range volumes {
-		if name, ok := parseSeedName(v.ID); ok && match(name) {
-			files = append(files, SeedFile{Name: name.name, Node: node, Volume: v.ID})
+		if name, ok := stored.ParseSeedName(v.ID); ok && match(name) {
+			files = append(files, SeedFile{Name: name.Name, Node: node, Volume: v.ID})
 		}
 	}
 	return files, err
 }
 
 // seedsOf lists the files of one VM, attached or not yet.
-func (p *Provisioner) seedsOf(ctx context.Context, m *machine) ([]SeedFile, error) {
-	if m.mark.seedStorage == "" {
+func (p *Provisioner) seedsOf(ctx context.Context, m *vmRecord) ([]SeedFile, error) {
+	if m.Mark.SeedStorage == "" {
 		return nil, nil
 	}
-	return p.listSeeds(ctx, m.ref.Node, m.mark.seedStorage, "", func(n seedName) bool { return n == m.seedName() })
+	return p.listSeeds(ctx, m.Ref.Node, m.Mark.SeedStorage, "", func(n stored.SeedName) bool { return n == m.seedName() })
 }
 
 // straySeeds finds the owner's seeds without a VM: those of one name, or with "" of all.
 func (p *Provisioner) straySeeds(ctx context.Context, l *listing, name string) ([]SeedFile, error) {
-	owner := fingerprint(p.owner)
-	match := func(n seedName) bool { return n.owner == owner && (name == "" || n.name == name) }
+	owner := stored.Fingerprint(p.owner)
+	match := func(n stored.SeedName) bool { return n.Owner == owner && (name == "" || n.Name == name) }
 	var files []SeedFile
 	searched := map[string]bool{}
 	for _, s := range l.Storages {
@@ -94,7 +96,7 @@ func (p *Provisioner) straySeeds(ctx context.Context, l *listing, name string) (
 	}
 
 	// A seed is written after its VM exists, so a listing from after the search has every VM that one of them is for.
-	l, err := p.view.list(ctx, p.view.now())
+	l, err := p.inventory.list(ctx, p.inventory.now())
 	if err != nil {
 		return nil, err
 	}
@@ -111,41 +113,29 @@ func (p *Provisioner) straySeeds(ctx context.Context, l *listing, name string) (
 
 // mayBeUsed asks the VM at the seed's VMID, and the copies and restored backups that carry its tags.
 func (p *Provisioner) mayBeUsed(ctx context.Context, l *listing, volume disks.VolumeID) (bool, error) {
-	seed, _ := parseSeedName(volume)
-	if !l.has(seed.vmid) {
-		if free, err := p.client.Cluster.IDFree(ctx, seed.vmid); err != nil || !free {
+	owner, _ := stored.ParseSeedName(volume)
+	if !l.has(owner.VMID) {
+		if free, err := p.client.Cluster.IDFree(ctx, owner.VMID); err != nil || !free {
 			return true, err
 		}
 	}
-	name := tag(nameTag, seed.name)
+	name := stored.NameTag.For(owner.Name)
 	for _, row := range l.Guests {
-		if row.Container || row.VMID != seed.vmid && !slices.Contains(row.Tags, name) {
+		if row.Container || (row.VMID != owner.VMID && !slices.Contains(row.Tags, name)) {
 			continue
 		}
-		if l.offline(row.Node) || undecided(row.Lock) {
+		if l.offline(row.Node) || claim.Undecided(row.Lock) {
 			return true, nil
 		}
-		m, err := p.read(ctx, row.Ref(), "")
+		m, err := p.readVM(ctx, row.Ref(), "")
 		if err != nil {
 			return true, err
 		}
 		custom, _ := m.config.Get("cicustom")
-		awaited := strings.EqualFold(m.config.SMBIOS.UUID, seed.uuid) && !m.mark.built // a built VM has chosen its seed
+		awaited := strings.EqualFold(m.config.SMBIOS.UUID, owner.UUID) && !m.Mark.Built // a built VM has chosen its seed
 		if _, attached := m.config.Disks.Find(volume); attached || awaited || strings.Contains(custom, string(volume)) {
 			return true, nil
 		}
 	}
 	return false, nil
-}
-
-func deleteSeedsStep(phase Phase, files []SeedFile) *step {
-	return &step{phase: phase, summary: "delete " + string(files[0].Volume), do: func(ctx context.Context, r *run) error {
-		for _, file := range files {
-			err := r.started(r.p.client.Storage.DeleteVolume(ctx, file.Node, file.Volume))
-			if err != nil && !errors.Is(err, proxmox.ErrNotFound) {
-				return err
-			}
-		}
-		return nil
-	}}
 }

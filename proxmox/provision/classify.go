@@ -1,0 +1,40 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+)
+
+// classify says what an error means for the retry policy.
+func classify(err error) retry.Class {
+	if class, ok := retry.ClassOf(err); ok {
+		return class
+	}
+	isAny := func(targets ...error) bool {
+		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
+	}
+	switch {
+	case isAny(ErrUnmarked, ErrNotOurs, ErrLeftoverLock, ErrNeedsRestart, ErrNeedsReplacement, disks.ErrRefused,
+		placement.ErrInvalid, guest.ErrFailed, guest.ErrTimeout, guest.ErrCannotTell, guest.ErrAgentDisabled):
+		return retry.Permanent
+	case isAny(ErrRangeFull, placement.ErrNoFit, guest.ErrHalted):
+		return retry.Later
+	case isAny(proxmox.ErrConflict, proxmox.ErrExists, proxmox.ErrLocked, proxmox.ErrLockTimeout, proxmox.ErrVMNotFound,
+		proxmox.ErrRunning, proxmox.ErrNotRunning, disks.ErrStale):
+		return retry.Conflict
+	case isAny(proxmox.ErrPermission, proxmox.ErrUnauthorized, proxmox.ErrCertificate, proxmox.ErrInvalid,
+		proxmox.ErrUnsupported, proxmox.ErrProtected, proxmox.ErrHAFailed, proxmox.ErrPendingDisk):
+		return retry.Permanent
+	case proxmox.Retryable(err), isAny(proxmox.ErrOutcomeUnknown, proxmox.ErrNodeUnreachable, proxmox.ErrNoQuorum,
+		context.Canceled, context.DeadlineExceeded):
+		return retry.Transient
+	}
+	return retry.Unknown
+}

@@ -1,0 +1,50 @@
+package provision
+
+import (
+	"context"
+
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// Phase is what is being done to a VM. More may be added.
+type Phase string
+
+// The phases, in their usual order.
+const (
+	PhaseLocating    Phase = "locating"
+	PhaseCreating    Phase = "creating"
+	PhaseConfiguring Phase = "configuring"
+	PhaseMigrating   Phase = "migrating"
+	PhaseDisks       Phase = "preparing disks"
+	PhaseSeeding     Phase = "seeding"
+	PhaseStarting    Phase = "starting"
+	PhaseBooting     Phase = "booting"
+	PhaseStopping    Phase = "stopping"
+	PhaseDestroying  Phase = "destroying"
+	PhaseDone        Phase = "done"
+)
+
+// Event is a step that begins, or a wait. It holds no secret.
+type Event struct {
+	Name    string
+	Ref     proxmox.VMRef // zero until there is one
+	Phase   Phase
+	Message string
+	// Warning marks what deserves a look although the run goes on: a lint finding, a task's warning, a retry.
+	Warning bool
+}
+
+// String gives the event as a line of a log.
+func (e Event) String() string {
+	if e.Warning {
+		return e.Name + ": warning: " + e.Message
+	}
+	return e.Name + ": " + e.Message
+}
+
+func (p *Provisioner) emit(ctx context.Context, e Event) {
+	if p.events != nil && p.eventMu.acquire(ctx) == nil {
+		defer p.eventMu.release()
+		p.events(ctx, e)
+	}
+}

@@ -1,0 +1,56 @@
+package claim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+// Verdict sorts the guests that were read for one identity.
+type Verdict struct {
+	ID       stored.Identity
+	Template bool // a template is sought, so only a template can take its name
+
+	Live      []Guest // the winner first
+	Discarded []Guest
+	Locked    []Guest // by a lock that leaves them undecided
+	SameName  *Guest  // has the name, and no mark of its own
+}
+
+// Add files a guest. It fails for one of the identity whose mark this release cannot work with.
+func (v *Verdict) Add(g Guest) error {
+	switch {
+	case Undecided(g.Lock):
+		v.Locked = append(v.Locked, g)
+	case g.Is(v.ID) && g.MarkErr != nil:
+		return fmt.Errorf("%s: %w", g.Ref, g.MarkErr)
+	case g.Is(v.ID) && g.Mark.State == stored.Discarded:
+		v.Discarded = append(v.Discarded, g)
+	case g.Is(v.ID):
+		v.Live = append(v.Live, g)
+		slices.SortFunc(v.Live, compare)
+	case !g.Marked && strings.EqualFold(g.Name, v.ID.Name) && g.Template == v.Template:
+		v.SameName = &g
+	}
+	return nil
+}
+
+// HasKept reports whether a guest has won the claim.
+func (v *Verdict) HasKept() bool { return len(v.Live) > 0 && v.Live[0].Mark.State == stored.Kept }
+
+// Ours lists every guest with the identity's mark, the winner first.
+func (v *Verdict) Ours() []Guest { return slices.Concat(v.Live, v.Discarded) }
+
+// compare orders guests of one identity: kept beats new, then the lowest ID wins.
+func compare(a, b Guest) int {
+	rank := func(g Guest) int {
+		if g.Mark.State == stored.Kept {
+			return 0
+		}
+		return 1
+	}
+	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Ref.ID, b.Ref.ID))
+}

@@ -1,0 +1,189 @@
+package stored
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/pvekit/pvekit/disks"
+)
+
+const markVersion = "1"
+
+// markLine finds a mark of any version, also after an editor indented it or saved CRLF.
+var markLine = regexp.MustCompile(`(?m)^[ \t]*pvekit/(\d+) +(owner=.*)$`)
+
+// ClaimState is how far a guest has come in the race between guests of one identity.
+type ClaimState string
+
+// The claim states.
+const (
+	New       ClaimState = "new"       // as the clone or create call left it; a duplicate may still win
+	Kept      ClaimState = "kept"      // it won
+	Discarded ClaimState = "discarded" // it is to be removed
+)
+
+// SeedState is how far the removal of a seed has come.
+type SeedState string
+
+// The seed states. The zero value means that the seed is in use.
+const (
+	SeedEjected SeedState = "ejected"
+	SeedRemoved SeedState = "removed"
+)
+
+// Mark is the line in a guest's notes that says whose it is. It also holds whatever a later call cannot read off the
+// config.
+type Mark struct {
+	Identity
+	VMID   int // a copy inherits the notes, and must not be taken for ours
+	State  ClaimState
+	Group  string
+	Source string // fingerprint of the spec's source; empty for an adopted guest
+	Pool   string
+
+	// What placement decided, held until the guest is built.
+	Node        string
+	Storage     string
+	DiskStorage map[disks.Slot]string
+
+	Boot    int    // the boot attempt; on a discarded guest, that of its successor, or 0 for none
+	Built   bool   // every step before the first start is done, so it may have booted
+	Trial   bool   // its first boot is being watched, and may be given up
+	Awaited bool   // it has conditions, and has not met them yet
+	Ready   bool   // has been ready
+	Attempt string // the attempt that may roll it back, until the guest is handed to a caller
+
+	SeedStorage string // chosen before the upload, so that a rerun overwrites and leaves no second copy
+	Seed        string // fingerprint of the seed that it got
+	SeedState   SeedState
+	Unlisted    string // the seed's slot, if it does not belong in the boot order
+
+	unknown []string // fields of later releases, written back as they are
+}
+
+const diskStorageKey = "disk."
+
+// ParseMark finds the mark in a guest's notes. With an error, m still says whose it seems to be.
+func ParseMark(notes string) (m Mark, found bool, err error) {
+	match := markLine.FindStringSubmatch(notes)
+	if match == nil {
+		return Mark{}, false, nil
+	}
+	for field := range strings.FieldsSeq(match[2]) {
+		if !m.set(field) {
+			m.unknown = append(m.unknown, field)
+		}
+	}
+	if match[1] != markVersion {
+		err = fmt.Errorf("its owner mark has version %s and this release reads version %s: upgrade pvekit",
+			match[1], markVersion)
+	} else if !slices.Contains([]ClaimState{New, Kept, Discarded}, m.State) {
+		err = fmt.Errorf("its owner mark has the unknown state %q: correct the line in the VM's notes", m.State)
+	}
+	return m, true, err
+}
+
+// HasMark reports whether a text has a line that reads as a mark.
+func HasMark(text string) bool { return markLine.MatchString(text) }
+
+// UserText returns notes without their mark, trimmed as the server trims them.
+func UserText(notes string) string {
+	return strings.TrimRightFunc(markLine.ReplaceAllString(notes, ""), unicode.IsSpace)
+}
+
+// markField binds a key to exactly one of a text, a number and a flag.
+type markField struct {
+	key    string
+	text   *string
+	number *int
+	flag   *bool
+}
+
+// fields lists the keys in the order in which they are written.
+func (m *Mark) fields() []markField {
+	return []markField{
+		{key: "owner", text: &m.Owner},
+		{key: "name", text: &m.Name},
+		{key: "vmid", number: &m.VMID},
+		{key: "state", text: (*string)(&m.State)},
+		{key: "group", text: &m.Group},
+		{key: "source", text: &m.Source},
+		{key: "pool", text: &m.Pool},
+		{key: "boot", number: &m.Boot},
+		{key: "built", flag: &m.Built},
+		{key: "trial", flag: &m.Trial},
+		{key: "awaited", flag: &m.Awaited},
+		{key: "ready", flag: &m.Ready},
+		{key: "attempt", text: &m.Attempt},
+		{key: "seed", text: &m.Seed},
+		{key: "seed-storage", text: &m.SeedStorage},
+		{key: "seed-state", text: (*string)(&m.SeedState)},
+		{key: "unlisted", text: &m.Unlisted},
+		{key: "node", text: &m.Node},
+		{key: "storage", text: &m.Storage},
+	}
+}
+
+func (m *Mark) set(field string) (known bool) {
+	key, escaped, _ := strings.Cut(field, "=")
+	value, err := url.QueryUnescape(escaped)
+	if err != nil {
+		return false
+	}
+	if slot, ok := strings.CutPrefix(key, diskStorageKey); ok {
+		if m.DiskStorage == nil {
+			m.DiskStorage = map[disks.Slot]string{}
+		}
+		m.DiskStorage[disks.Slot(slot)] = value
+		return true
+	}
+	for _, f := range m.fields() {
+		switch {
+		case f.key != key:
+			continue
+		case f.text != nil:
+			*f.text = value
+		case f.number != nil:
+			*f.number, err = strconv.Atoi(value)
+		default:
+			*f.flag = value == "1"
+		}
+		return err == nil
+	}
+	return false
+}
+
+func (m Mark) String() string {
+	line := []string{"pvekit/" + markVersion}
+	for _, f := range m.fields() {
+		switch {
+		case f.text != nil && *f.text != "":
+			line = append(line, f.key+"="+url.QueryEscape(*f.text))
+		case f.number != nil && *f.number != 0:
+			line = append(line, f.key+"="+strconv.Itoa(*f.number))
+		case f.flag != nil && *f.flag:
+			line = append(line, f.key+"=1")
+		}
+	}
+	for _, slot := range slices.Sorted(maps.Keys(m.DiskStorage)) {
+		line = append(line, diskStorageKey+string(slot)+"="+url.QueryEscape(m.DiskStorage[slot]))
+	}
+	return strings.Join(append(line, m.unknown...), " ")
+}
+
+// Adopted reports a guest that the provisioner did not make.
+func (m Mark) Adopted() bool { return m.Source == "" }
+
+// Below returns notes that have the mark below the user's text.
+func (m Mark) Below(text string) string {
+	if text == "" {
+		return m.String()
+	}
+	return text + "\n\n" + m.String()
+}

@@ -1,0 +1,28 @@
+package provision_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheEngineKnowsNothingOfQEMU(t *testing.T) {
+	qemu := regexp.MustCompile(`VMConfig|\.VMs\.|\bvm(Record|Driver|Kind|Run)\b|\bdesired\b|\bobserved\b|"qm|\.Container\b`)
+	for _, pattern := range []string{"engine*.go", "find*.go", "driver.go", "step.go", "journal.go", "internal/claim/*.go", "internal/retry/*.go"} {
+		files, err := filepath.Glob(pattern)
+		require.NoError(t, err)
+		require.NotEmpty(t, files, pattern)
+		for _, file := range files {
+			text, err := os.ReadFile(file)
+			require.NoError(t, err)
+			if !strings.HasSuffix(file, "_test.go") {
+				assert.Empty(t, qemu.FindAllString(string(text), -1), file)
+			}
+		}
+	}
+}

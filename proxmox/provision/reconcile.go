@@ -1,0 +1,62 @@
+package provision
+
+import (
+	"context"
+	"time"
+
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+)
+
+// Progress is what one call of [Provisioner.Reconcile] hands to the next: a short JSON text, to be stored as it is.
+// The zero value begins an attempt. One that is lost, damaged, out of date or another VM's does no harm. But without
+// it no failure of unknown cause becomes permanent, nothing is rolled back, and a VM is not recreated at a fixed VMID.
+// It stops changing while nothing happens.
+type Progress string
+
+// Status is where one step has left a VM.
+type Status struct {
+	// Phase is [PhaseDone] when nothing is left to do.
+	Phase   Phase
+	Message string
+	// RetryAfter is when to call again. It is zero only when the phase is done or the error is permanent.
+	RetryAfter time.Duration
+	// Progress is for the next call, also after an error.
+	Progress Progress
+	// VM is complete when the phase is done. Until then it is what this step saw, which may be nothing.
+	VM VM
+}
+
+// Reconcile takes one step of [Provisioner.Ensure], for controllers. It waits for no task but the upload of the seed.
+// Call it again after Status.RetryAfter until the phase is done, or the error [IsPermanent].
+func (p *Provisioner) Reconcile(ctx context.Context, spec Spec, progress Progress) (Status, error) {
+	return p.reconcile(ctx, spec, opEnsure, progress)
+}
+
+// ReconcileDestroy takes one step of [Provisioner.Destroy], as Reconcile does of Ensure.
+func (p *Provisioner) ReconcileDestroy(ctx context.Context, spec Spec, progress Progress) (Status, error) {
+	return p.reconcile(ctx, spec, opDestroy, progress)
+}
+
+func (p *Provisioner) reconcile(ctx context.Context, spec Spec, op operation, progress Progress) (Status, error) {
+	g, err := p.check(spec, op)
+	if err != nil {
+		return Status{Phase: PhaseLocating, Message: err.Error(), Progress: progress}, err
+	}
+	r := p.newVMRun(g, progress)
+	status, err := r.reconcileOnce(ctx)
+	status.VM = r.describe(status.Phase == PhaseDone)
+	switch {
+	case IsPermanent(err):
+		status.RetryAfter = 0
+		p.placer.release(g.id.Name)
+	case err != nil && classify(err) == retry.Later:
+		status.RetryAfter = retry.LaterPause
+		p.placer.release(g.id.Name)
+	case status.Phase != PhaseDone:
+		status.RetryAfter = max(status.RetryAfter, retry.ShortestPause)
+		fallthrough
+	default:
+		p.placer.expireLater(g.id.Name)
+	}
+	return status, err
+}

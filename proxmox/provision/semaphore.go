@@ -1,0 +1,24 @@
+package provision
+
+import "context"
+
+// semaphore also serves as a mutex. Unlike sync.Mutex, it lets a waiter give up, and lets a fake clock move on.
+type semaphore chan struct{}
+
+func newSemaphore(n int) semaphore { return make(semaphore, n) }
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }
+
+func (p *Provisioner) storageSemaphore(key string) semaphore {
+	g, _ := p.storageSlots.LoadOrStore(key, newSemaphore(p.storageLimit))
+	return g.(semaphore)
+}

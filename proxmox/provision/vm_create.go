@@ -1,0 +1,142 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+func (d *vmDriver) create(ctx context.Context, _ env, l *listing, m stored.Mark) (action, error) {
+	g := d.spec
+	if err := d.p.checkVisible(ctx, m.VMID, g.Pool); err != nil {
+		return action{}, err
+	}
+	at, w, err := d.place(ctx, l)
+	if w != nil || err != nil {
+		return action{wait: w}, err
+	}
+	if image, ok := g.Source.(Image); ok {
+		if _, err := image.volume(l, at.Node); err != nil {
+			return action{}, err
+		}
+	}
+	return take(g.createStep(l, *at, g.completeMark(m, at.Decision))), nil
+}
+
+// place uses the fleet's decision once. After that the ledger returns the reservation, or decides anew.
+func (d *vmDriver) place(ctx context.Context, l *listing) (*decision, *wait, error) {
+	if at := d.placed; at != nil {
+		d.placed = nil
+		return at, nil, nil
+	}
+	decisions, w, errs := d.p.reserve(ctx, l, []*desired{d.spec})
+	return decisions[0], w, errs[0]
+}
+
+func (g *desired) createStep(l *listing, at decision, m stored.Mark) step {
+	ref := proxmox.VMRef{Node: at.firstNode(), ID: m.VMID}
+	s := step{phase: PhaseCreating, summary: creation(at.Decision, ref.ID)}
+	if at.Clone != nil {
+		s.storageLockKey = l.storageKey(at.Clone.Node, cmp.Or(at.Clone.Storage, at.template.bootStorage()))
+	}
+	s.do = func(ctx context.Context, e env) (result, error) {
+		w, err := e.p.awaitTasksOf(ctx, PhaseCreating, ref.ID, []string{ref.Node, at.Node}, vmKind{}.changesGuest)
+		if w != nil || err != nil {
+			return result{wait: w}, err
+		}
+		if _, err := g.loadUserData(ctx); err != nil { // so that no VM is made for nothing
+			return result{}, err
+		}
+		for _, unchecked := range at.Unchecked {
+			e.warn(ctx, "placement: %s", unchecked)
+		}
+		e.p.placer.ledger.Bind(g.id.Name, ref.ID)
+		task, err := g.cloneOrCreate(ctx, e.client, at, ref, m.Below(g.Description))
+		e.p.placer.noteCreateTask(g.id.Name, task)
+		res, err := started(task, err)
+		res.made = ref
+		return res, err
+	}
+	return s
+}
+
+// checkVisible refuses to make a VM that the caller could not see afterwards: it would be taken for another's, and be
+// made again and again.
+func (p *Provisioner) checkVisible(ctx context.Context, vmid int, pool string) error {
+	path := fmt.Sprint("/vms/", vmid)
+	for range 2 { // the second time with privileges read anew
+		held, err := p.inventory.held(ctx)
+		if err != nil {
+			return err
+		}
+		if held.Has(path, "VM.Audit") || (pool != "" && held.Has("/pool/"+pool, "VM.Audit")) {
+			return nil
+		}
+		p.inventory.forgetPermissions(ctx)
+	}
+	return fmt.Errorf("%w: the caller could not see the new VM: grant VM.Audit on /vms, or set Pool to one on which it has that",
+		proxmox.ErrPermission)
+}
+
+func creation(d placement.Decision, vmid int) string {
+	switch {
+	case d.Clone == nil:
+		return fmt.Sprintf("create VM %d on %s", vmid, d.Node)
+	case d.Clone.Full:
+		return fmt.Sprintf("clone %d in full to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+	}
+	return fmt.Sprintf("clone %d linked to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+}
+
+// completeMark adds the rest of the decision, so that a rerun finishes the same VM in the same place.
+func (g *desired) completeMark(m stored.Mark, d placement.Decision) stored.Mark {
+	m.Group, m.Source, m.Pool = g.Placement.Group, g.sourceFingerprint(), g.Pool
+	m.SeedStorage, m.DiskStorage = d.SeedStorage, map[disks.Slot]string{}
+	if d.Migration != nil {
+		m.Node, m.Storage = d.Node, d.Migration.Storage
+	}
+	for _, disk := range d.Disks {
+		m.DiskStorage[disks.Slot(disk.Name)] = disk.Storage
+	}
+	return m
+}
+
+// emptyConfig is what a VM that is not cloned starts from.
+func (g *desired) emptyConfig() (*proxmox.VMConfig, error) {
+	config := &proxmox.VMConfig{OSType: "l26", SCSIController: "virtio-scsi-single", Serial: map[int]string{0: "socket"}}
+	if blank, ok := g.Source.(Blank); ok && blank.ISO != "" {
+		if err := config.SetCDROM("ide2", blank.ISO); err != nil {
+			return nil, err
+		}
+	}
+	return config, config.Overlay(g.config)
+}
+
+func (g *desired) cloneOrCreate(ctx context.Context, client *proxmox.Client, d decision, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
+	if d.Clone != nil {
+		return client.VMs.Clone(ctx, d.template.Ref, ref.ID, proxmox.CloneOptions{
+			Name: g.Name, Description: description, Pool: g.Pool,
+			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
+		})
+	}
+	config, err := g.emptyConfig()
+	if err != nil {
+		return "", err
+	}
+	config.Name, config.Description = g.Name, description
+	config.SMBIOS.UUID = cmp.Or(config.SMBIOS.UUID, newUUID()) // Proxmox makes none if any of SMBIOS is set
+	return client.VMs.Create(ctx, ref, config, proxmox.CreateOptions{Pool: g.Pool})
+}
+
+func newUUID() string {
+	var b [16]byte
+	_, _ = rand.Read(b[:]) // it never fails
+	b[6], b[8] = b[6]&0x0f|0x40, b[8]&0x3f|0x80
+	return fmt.Sprintf("%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+}

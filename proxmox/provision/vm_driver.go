@@ -1,0 +1,98 @@
+package provision
+
+import (
+	"context"
+
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+)
+
+// vmDriver is the driver of one call on a QEMU VM.
+type vmDriver struct {
+	vmKind
+	spec *desired
+
+	placed  *decision // made beforehand, for a whole fleet
+	seen    *observed
+	report  *guest.Report // of the check that found the guest ready
+	console *guest.Console
+}
+
+// vmRun is one call on a VM.
+type vmRun struct {
+	*run[*vmRecord]
+	vm *vmDriver
+}
+
+func (p *Provisioner) newVMRun(g *desired, progress Progress) vmRun {
+	d := &vmDriver{vmKind: vmKind{p}, spec: g}
+	return vmRun{newRun(p, g.target(), driver[*vmRecord](d), progress), d}
+}
+
+// describe returns the VM as far as it is known.
+func (r vmRun) describe(done bool) VM {
+	switch {
+	case r.vm.seen != nil:
+		vm := r.vm.seen.describe(r.vm.report)
+		vm.Ready = vm.Ready && done
+		return vm
+	case r.ref.ID != 0:
+		return VM{Name: r.name, Ref: r.ref}
+	}
+	return VM{}
+}
+
+func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (action, error) {
+	if d.seen == nil {
+		d.seen = &observed{cluster: t.cluster}
+		if t.justMade {
+			d.seen.powerKnown, d.seen.status.State = true, proxmox.VMStopped
+		}
+		if m := t.record.Mark; m.Built && m.Adopted() && d.spec.CloudInit != nil {
+			e.warn(ctx, "CloudInit does not apply to an adopted VM")
+		}
+	}
+	s := d.seen
+	s.vmRecord = t.record
+	if err := d.p.observe(ctx, d.spec, s); err != nil {
+		return action{}, err
+	}
+	steps, err := d.spec.steps(s)
+	if err != nil {
+		return action{}, err
+	}
+	if steps, err = d.spec.checkDisruption(s, steps); err != nil {
+		return action{}, err
+	}
+	if len(steps) == 0 {
+		return d.awaitGuest(ctx, e, s)
+	}
+	return take(steps[0]), nil
+}
+
+func (d *vmDriver) forget(stale staleness) {
+	if stale >= stalePower {
+		d.report = nil
+	}
+	if stale == staleAll {
+		d.seen = nil
+	} else if stale == stalePower && d.seen != nil {
+		d.seen.powerKnown = false
+	}
+}
+
+func (d *vmDriver) alarm() <-chan struct{} { return d.console.Failed() }
+
+func (d *vmDriver) outcome() string {
+	switch {
+	case d.spec.op == opDestroy:
+		return "is gone"
+	case d.spec.op == opEnsureTemplate:
+		return "is a template"
+	case d.spec.Power == PowerOff:
+		return "is stopped"
+	case d.spec.Ready.IsZero():
+		return "is running"
+	}
+	return "is ready"
+}

@@ -1,0 +1,60 @@
+package provision
+
+import (
+	"context"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// observed is all that the list of steps depends on, beside the spec.
+type observed struct {
+	*vmRecord
+	cluster *listing
+	status  proxmox.VMStatus
+	ha      *proxmox.HAResource // read only where a step may depend on it
+	image   disks.VolumeID      // that an unbuilt VM imports
+	// poolHidden says that the listing shows no pool because the caller may not see it.
+	poolHidden bool
+	// seenUnbuilt says that the VM was built during this call, so its seed has just been stored.
+	seenUnbuilt bool
+	powerKnown  bool // no step since the status was read can have changed it
+}
+
+func (s *observed) running() bool { return s.status.State != proxmox.VMStopped }
+
+// observe reads what the steps need to know beyond the config.
+func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err error) {
+	if !s.powerKnown {
+		if s.status, err = p.client.VMs.Status(ctx, s.Ref); err != nil {
+			return err
+		}
+		s.powerKnown = !s.Mark.Built
+	}
+	s.ha = nil
+	if s.status.HAManaged && g.HA != nil {
+		resource, err := p.client.HA.Resource(ctx, s.Ref.ID)
+		if err != nil {
+			return err
+		}
+		s.ha = &resource
+	}
+	if g.Pool != "" && s.Pool == "" {
+		visible, err := p.inventory.may(ctx, "/pool/"+g.Pool, "Pool.Audit")
+		if err != nil {
+			return err
+		}
+		s.poolHidden = !visible
+	}
+	if s.Mark.Built {
+		return nil
+	}
+	s.seenUnbuilt = true
+	if s.cluster, err = p.inventory.withStorages(ctx, s.cluster); err != nil {
+		return err
+	}
+	if image, ok := g.Source.(Image); ok && s.image == "" {
+		s.image, err = image.volume(s.cluster, s.Ref.Node)
+	}
+	return err
+}

@@ -1,0 +1,93 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+// recreateGrace is how long after its timeout a first boot may still be given up. A VM that has run for longer without
+// anyone asking may have come up and be in use.
+const recreateGrace = 10 * time.Minute
+
+// awaitGuest comes when no step is left. It may return one more: to hand the VM over, or to give it up.
+func (d *vmDriver) awaitGuest(ctx context.Context, e env, s *observed) (action, error) {
+	g := d.spec
+	switch {
+	case g.watched() && d.report == nil:
+		report, err := d.checkGuest(ctx, e, s)
+		if err != nil {
+			return d.afterFailedCheck(ctx, e, s, err)
+		}
+		if !report.Ready {
+			return action{wait: waitFor(PhaseBooting, "%s", report.Waiting)}, nil
+		}
+		d.report = &report
+	case g.Power == PowerOn && s.status.State == proxmox.VMPaused && s.Lock == "":
+		return action{}, &guest.HaltedError{VM: s.Ref, Diagnosis: guest.Diagnose(ctx, e.client, s.Ref, guest.DiagnoseOptions{})}
+	}
+
+	switch {
+	case g.watched() && !s.Mark.Ready:
+		return take(markStep(s.vmRecord, PhaseBooting, "mark it as ready", func(m *stored.Mark) {
+			m.Ready = true
+			m.Trial, m.Awaited, m.Attempt = false, false, ""
+		})), nil
+	case s.Mark.Attempt != "":
+		return take(markStep(s.vmRecord, PhaseConfiguring, "mark it as done", func(m *stored.Mark) { m.Attempt = "" })), nil
+	}
+	return action{}, nil
+}
+
+func (d *vmDriver) afterFailedCheck(ctx context.Context, e env, s *observed, err error) (action, error) {
+	ready := d.spec.Ready
+	failed := errors.Is(err, guest.ErrFailed) || errors.Is(err, guest.ErrTimeout)
+	switch {
+	case failed && s.Mark.Ready:
+		return action{}, retry.Later.Wrap(err) // it has been well before, and may be again
+	case failed && s.Mark.Trial && s.Mark.Boot <= ready.Recreate && s.status.Uptime < ready.Timeout+recreateGrace:
+		e.warn(ctx, "boot %d of %d failed: %v", s.Mark.Boot, ready.Recreate+1, err)
+		return take(d.discard(s.vmRecord, s.Mark.Boot+1, "its first boot failed")), nil
+	case errors.Is(err, guest.ErrCannotTell) && s.Mark.Trial: // it may be healthy, and be put to use
+		if err := e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.Trial = false }); err != nil {
+			return action{}, err
+		}
+	}
+	return action{}, err
+}
+
+// checkGuest looks once. A guest that is not ready is an error only when its time is up.
+func (d *vmDriver) checkGuest(ctx context.Context, e env, s *observed) (guest.Report, error) {
+	e.enter(PhaseBooting)
+	ready := d.spec.Ready
+	want := ready.Conditions
+	if s.Mark.Ready { // a later boot has no seed to finish and nothing in /run
+		want.Agent = d.spec.needsAgent()
+		want.CloudInit, want.Files, want.FilesFromCloudInit = false, nil, false
+	} else if e.blocking && d.console == nil {
+		d.console = guest.Watch(ctx, e.client, s.Ref)
+	}
+	if err := d.console.Failure(ctx); err != nil {
+		return guest.Report{}, err
+	}
+	report, err := guest.Check(ctx, e.client, s.Ref, want)
+	if err != nil || report.Ready || report.Uptime < ready.Timeout {
+		return report, err
+	}
+	diagnosis := guest.Diagnose(ctx, e.client, s.Ref, guest.DiagnoseOptions{Console: d.console})
+	if err := ctx.Err(); err != nil {
+		return report, fmt.Errorf("diagnosing %s: %w", s.Ref, err)
+	}
+	return report, &guest.TimeoutError{VM: s.Ref, After: ready.Timeout, Waiting: report.Waiting, Diagnosis: diagnosis}
+}
+
+func (d *vmDriver) closeConsole() {
+	d.console.Close()
+	d.console = nil
+}

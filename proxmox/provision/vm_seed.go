@@ -1,0 +1,174 @@
+package provision
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+
+	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+func (g *desired) seedSlot(config *proxmox.VMConfig) (disks.Slot, error) {
+	slot, err := seed.Slot(config, g.CloudInit.Slot, g.wantsSlot)
+	return slot, retry.Permanent.Wrap(err)
+}
+
+// prepareSeed adds to the first config write what must be in place before the seed is delivered.
+func (g *desired) prepareSeed(s *observed, next *proxmox.VMConfig, m *stored.Mark) (err error) {
+	c := g.CloudInit
+	if c == nil {
+		return nil
+	}
+	if content := c.delivery().Content(); content != "" {
+		m.SeedStorage = cmp.Or(m.SeedStorage, c.Storage)
+		if m.SeedStorage == "" {
+			if m.SeedStorage, err = s.cluster.storageFor(cmp.Or(m.Node, s.Ref.Node), content); err != nil {
+				return err
+			}
+		}
+	}
+	if c.Slot == "" && seed.LacksController(next) {
+		next.SCSIController = "virtio-scsi-pci"
+	}
+	slot, err := g.seedSlot(next)
+	if err != nil {
+		return err
+	}
+	// Proxmox cannot remove one cloud-init drive and add another in one write.
+	for drive := range s.config.Disks.All() {
+		if !seed.IsDrive(drive) || drive.Slot() == slot {
+			continue
+		}
+		value := ""
+		if next.Protection != nil && *next.Protection {
+			value = "none,media=cdrom" // protection forbids removing a drive, not emptying it
+		}
+		if err := next.Set(string(drive.Slot()), value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// relocateSeed follows a spec that names another storage than the mark, as after the first choice refused the upload.
+func (g *desired) relocateSeed(s *observed) ([]step, error) {
+	c := g.CloudInit
+	if s.Mark.Built || c == nil || c.delivery().Content() == "" {
+		return nil, nil
+	}
+	if c.Storage == "" || s.Mark.SeedStorage == "" || c.Storage == s.Mark.SeedStorage {
+		return nil, nil
+	}
+	return []step{clearSeedsStep(s, "put the seed on "+c.Storage, func(ctx context.Context, e env) error {
+		return e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.SeedStorage = c.Storage })
+	})}, nil
+}
+
+// seedStep delivers the seed, and attaches it in the write that marks the VM as built. It renders only when it is
+// taken: the MACs of new NICs do not exist before.
+func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) step {
+	return step{
+		phase:   PhaseSeeding,
+		changes: []Change{{Field: "CloudInit", Description: fmt.Sprint("deliver ", g.CloudInit), Impact: s.impact(true)}},
+		do: func(ctx context.Context, e env) (result, error) {
+			rendered, err := g.renderToDeliver(ctx, s)
+			if err != nil {
+				return result{}, err
+			}
+			if len(rendered.UserData) > 0 {
+				for _, finding := range cloudinit.Lint(rendered.UserData) {
+					e.warn(ctx, "user-data: %s", finding)
+				}
+			}
+			slot, err := g.seedSlot(next)
+			if err != nil {
+				return result{}, err
+			}
+			if err := g.deliver(ctx, e, s, rendered, slot, next); err != nil {
+				return result{}, err
+			}
+			m.Seed = rendered.Fingerprint
+			if !slices.Contains(next.Boot, string(slot)) {
+				m.Unlisted = string(slot)
+			}
+			setMark(next, m)
+			return result{}, e.client.VMs.Update(ctx, s.Ref, next)
+		},
+	}
+}
+
+// deliver puts the seed's files on their storage, and edits next to use them.
+func (g *desired) deliver(ctx context.Context, e env, s *observed, rendered seed.Seed, slot disks.Slot, next *proxmox.VMConfig) error {
+	delivery := g.CloudInit.delivery()
+	at := seed.Place{
+		Slot: slot, Stem: s.seedName().Stem(rendered.Fingerprint), FileStorage: s.Mark.SeedStorage, DriveStorage: s.bootStorage(),
+	}
+	if delivery.Content() == "" { // the spec's storage has no file to take
+		at.DriveStorage = cmp.Or(g.CloudInit.Storage, at.DriveStorage)
+	}
+	files, err := delivery.Attach(next, rendered, at)
+	if err != nil {
+		return retry.Permanent.Wrap(err)
+	}
+	if delivery.Content() == proxmox.ContentSnippets {
+		return writeSnippets(ctx, e, s.vmRecord, files)
+	}
+	for _, file := range files {
+		_, err := e.client.Storage.Upload(ctx, proxmox.Upload{
+			Node: s.Ref.Node, Storage: file.Volume.Storage(), Content: delivery.Content(),
+			Name: path.Base(file.Volume.Name()), Body: bytes.NewReader(file.Data), Size: int64(len(file.Data)),
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeSnippets(ctx context.Context, e env, vm *vmRecord, files []seed.File) error {
+	for _, file := range files {
+		if err := e.p.snippets.WriteSnippet(ctx, vm.Ref.Node, file.Volume, file.Data); err != nil {
+			return err
+		}
+	}
+	// Files that are not listed would fail the start, or could never be removed.
+	listed, err := e.p.seedsOf(ctx, vm)
+	if err != nil {
+		return err
+	}
+	if len(listed) < len(files) {
+		return retry.Permanent.Errorf("%s lists %d of the %d snippets that were written: check the writer's directory, and grant "+
+			"Datastore.Allocate on /storage/%s", vm.Ref.Node, len(listed), len(files), vm.Mark.SeedStorage)
+	}
+	return nil
+}
+
+// restoreSeed uploads a missing ISO again before a start, which would fail without it. The failed upload of another
+// process deletes the file, and so may an operator.
+func (g *desired) restoreSeed(ctx context.Context, e env, s *observed) error {
+	c := g.CloudInit
+	if s.seenUnbuilt || c == nil || c.delivery().Content() != proxmox.ContentISO || s.Mark.Seed == "" || s.Mark.SeedState != "" {
+		return nil
+	}
+	drive, attached := seed.Drive(s.config)
+	if !attached || (c.LoadUserData != nil && !s.Mark.Trial) { // it might load another
+		return nil
+	}
+	files, err := e.p.seedsOf(ctx, s.vmRecord)
+	if err != nil || slices.ContainsFunc(files, func(f SeedFile) bool { return string(f.Volume) == drive.File() }) {
+		return err
+	}
+	rendered, err := g.renderToDeliver(ctx, s)
+	if err != nil {
+		return err
+	}
+	return g.deliver(ctx, e, s, rendered, drive.Slot(), s.config.Clone())
+}

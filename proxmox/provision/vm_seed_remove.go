@@ -1,0 +1,86 @@
+package provision
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+// removeSeed takes two steps, each noted in the mark, so that a rerun neither leaks the files nor brings them back.
+func (g *desired) removeSeed(s *observed) ([]step, error) {
+	m := s.Mark
+	switch {
+	case m.SeedState == stored.SeedEjected:
+		return []step{clearSeedsStep(s, "delete the seed's files", func(ctx context.Context, e env) error {
+			return finishEjecting(ctx, e, s)
+		})}, nil
+	case m.SeedState != "" || m.Seed == "" || !m.Ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
+		return nil, nil
+	}
+	next := s.config.Clone()
+	if drive, ok := seed.Drive(s.config); ok { // a running VM can eject, but not lose the drive
+		if err := next.SetCDROM(drive.Slot(), ""); err != nil {
+			return nil, err
+		}
+	}
+	if strings.Contains(string(next.CloudInit.Custom.User), s.seedName().String()) {
+		next.CloudInit.Custom = proxmox.CloudInitSnippets{}
+	}
+	m.SeedState = stored.SeedEjected
+	setMark(next, m)
+	return g.updateSteps(s, PhaseSeeding, next, "eject the seed"), nil
+}
+
+// finishEjecting also takes back what an eject that was cut off leaves pending: Proxmox appends even an empty drive to
+// the boot order.
+func finishEjecting(ctx context.Context, e env, s *observed) error {
+	pending, err := e.client.VMs.Pending(ctx, s.Ref)
+	if err != nil {
+		return err
+	}
+	if slices.Equal(pending.Next.Boot, append(slices.Clone(s.config.Boot), s.Mark.Unlisted)) {
+		return e.client.VMs.Revert(ctx, s.Ref, []string{"boot"}, proxmox.RevertOptions{Digest: s.config.Digest})
+	}
+	return e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.SeedState = stored.SeedRemoved })
+}
+
+// clearSeedsStep deletes a VM's seed files, and once there are none, does then.
+func clearSeedsStep(s *observed, description string, then func(context.Context, env) error) step {
+	return step{
+		phase:   PhaseSeeding,
+		changes: []Change{{Field: "CloudInit", Description: description, Impact: InPlace}},
+		do: func(ctx context.Context, e env) (result, error) {
+			files, err := e.p.seedsOf(ctx, s.vmRecord)
+			if err != nil {
+				return result{}, err
+			}
+			if len(files) > 0 {
+				return deleteSeeds(ctx, e, files)
+			}
+			return result{}, then(ctx, e)
+		},
+	}
+}
+
+func deleteSeedsStep(phase Phase, files []SeedFile) step {
+	return step{phase: phase, summary: "delete " + string(files[0].Volume), do: func(ctx context.Context, e env) (result, error) {
+		return deleteSeeds(ctx, e, files)
+	}}
+}
+
+func deleteSeeds(ctx context.Context, e env, files []SeedFile) (result, error) {
+	var all result
+	for _, file := range files {
+		res, err := started(e.client.Storage.DeleteVolume(ctx, file.Node, file.Volume))
+		if err != nil && !errors.Is(err, proxmox.ErrNotFound) {
+			return all, err
+		}
+		all.tasks = append(all.tasks, res.tasks...)
+	}
+	return all, nil
+}
