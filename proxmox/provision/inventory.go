@@ -27,6 +27,8 @@ type inventory struct {
 
 	storageMu semaphore
 	storages  map[string]nodeStorages
+
+	facts factCache
 }
 
 func (v *inventory) init(client *proxmox.Client) {

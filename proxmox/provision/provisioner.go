@@ -22,6 +22,7 @@ type Provisioner struct {
 	snippets     SnippetWriter
 	concurrency  int
 	storageLimit int
+	untagged     bool
 	events       func(context.Context, Event)
 	eventMu      semaphore
 
@@ -54,6 +55,10 @@ func WithConcurrency(n int) Option { return func(p *Provisioner) { p.concurrency
 // WithStorageLimit sets how many clones, imports and moves the blocking calls run on one storage at once. Beyond a few,
 // they time out on the storage's lock. The default is 4.
 func WithStorageLimit(n int) Option { return func(p *Provisioner) { p.storageLimit = n } }
+
+// WithoutTags keeps the provisioner's own tags off its VMs, for a datacenter whose tag policy forbids them. The owner
+// mark in the notes is then all that says whose a VM is.
+func WithoutTags() Option { return func(p *Provisioner) { p.untagged = true } }
 
 // WithEvents reports progress, with the context of the call that made it. Calls never overlap, and must be quick.
 func WithEvents(report func(context.Context, Event)) Option {

@@ -33,12 +33,14 @@ type desired struct {
 	config   *proxmox.VMConfig // the hardware and the extra keys, to lay over a VM's config
 	boot     string            // the extra key "boot", which can only be written once its disks exist
 	userData []byte
+	untagged bool
 }
 
 // identify checks only what is needed to find a VM.
 func (p *Provisioner) identify(spec Spec, f *fieldErrors) *desired {
 	spec.Name = strings.TrimSpace(spec.Name)
 	g := &desired{Spec: spec, id: stored.Identity{Owner: p.owner, Name: stored.Normalise(spec.Name)}, ids: stored.Range(spec.VMIDRange.orDefault()), op: opDestroy}
+	g.untagged = p.untagged
 	f.when(spec.Name == "", "Name", "is required")
 	f.when(len(spec.Name) > maxLabel, "Name", "is longer than %d characters", maxLabel)
 	f.err("Name", (&proxmox.VMConfig{Name: spec.Name}).Validate())

@@ -16,6 +16,7 @@ type vmDriver struct {
 	seen    *observed
 	report  *guest.Report // of the check that found the guest ready
 	console *guest.Console
+	checked checkHistory
 }
 
 // vmRun is one call on a VM.
@@ -54,14 +55,8 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 	}
 	s := d.seen
 	s.vmRecord = t.record
-	if err := d.p.observe(ctx, d.spec, s); err != nil {
-		return action{}, err
-	}
-	steps, err := d.spec.steps(s)
+	steps, err := d.checkedSteps(ctx, e, s)
 	if err != nil {
-		return action{}, err
-	}
-	if steps, err = d.spec.checkDisruption(s, steps); err != nil {
 		return action{}, err
 	}
 	if len(steps) == 0 {

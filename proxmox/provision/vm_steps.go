@@ -97,7 +97,7 @@ func (g *desired) configure(s *observed) ([]step, error) {
 	if tags == nil {
 		tags = stored.UserTags(next.Tags)
 	}
-	next.Tags = slices.Concat(tags, m.Tags())
+	next.Tags = slices.Concat(tags, g.ownTags(s.config, m))
 	next.Description = m.Below(cmp.Or(g.Description, stored.UserText(next.Description)))
 	return g.updateSteps(s, PhaseConfiguring, next, ""), nil
 }
