@@ -36,6 +36,7 @@ type placer struct {
 type decision struct {
 	placement.Decision
 	template *vmRecord
+	warnings []string // what could not be checked, and what would keep HA from recovering the VM
 }
 
 // firstNode is where the VM appears, before any migration.

@@ -156,6 +156,9 @@ func (w placementRequest) toDecision(d placement.Decision) *decision {
 		}
 	}
 	out := &decision{Decision: d}
+	for _, unchecked := range d.Unchecked {
+		out.warnings = append(out.warnings, "placement could not check "+unchecked)
+	}
 	for _, template := range w.copies {
 		if d.Clone != nil && template.Ref.ID == d.Clone.VMID {
 			out.template = template
