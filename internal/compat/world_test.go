@@ -219,6 +219,9 @@ func (w *world) outcome() []string {
 	lines := []string{fmt.Sprint(len(w.seedFiles()), " seed files")}
 	for _, vm := range w.managed() {
 		lines = append(lines, fmt.Sprintf("VM %d: running %t, pool %q, pending %v %v", vm.VMID, vm.Running, vm.Pool, vm.Pending, vm.PendingDeletes))
+		if w.config.Scenario == program.Migrated { // elsewhere, placement is free to choose otherwise
+			lines = append(lines, "node: "+vm.Node)
+		}
 		for _, key := range []string{"name", "template", "cores", "memory", "boot", "tags", "lock"} {
 			lines = append(lines, key+": "+vm.Config[key])
 		}

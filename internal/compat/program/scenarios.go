@@ -25,6 +25,8 @@ const (
 
 // Scenarios that a test treats apart from the rest.
 const (
+	// Migrated names the node on which its VM must end up.
+	Migrated = "migrated-script"
 	// Recreated ends with another VM than it began with.
 	Recreated = "recreated"
 	// RolledBack fails, and ends with no VM.
@@ -67,7 +69,7 @@ func scenarios(cfg Config) map[string]scenario {
 			s.spec.Source = provision.Template{Tags: []string{"Debian-13"}}
 			s.spec.CloudInit = &provision.CloudInit{Config: smallConfig(), UserData: []byte(jinjaUserData), Network: staticNetwork(2)}
 		},
-		"migrated-script": func(s *scenario) {
+		Migrated: func(s *scenario) {
 			s.spec.Source, s.spec.Placement.Nodes = provision.Template{Name: LocalTemplate}, []string{"pve2"}
 			s.spec.CloudInit = &provision.CloudInit{Config: smallConfig(), UserData: []byte(script), Storage: "local"}
 		},
