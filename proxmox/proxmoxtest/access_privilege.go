@@ -1,6 +1,7 @@
 package proxmoxtest
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -225,6 +226,8 @@ func (w *worker) requireVolume(v *volume, contents ...string) error {
 		return nil
 	case v.content == "iso" || v.content == "vztmpl" || v.content == "import":
 		return w.requireAny(path, "Datastore.AllocateSpace", "Datastore.Audit")
+	case v.backupOf != 0:
+		return cmp.Or(w.require(path, "Datastore.AllocateSpace"), w.require(vmPath(v.backupOf), "VM.Backup"))
 	case v.content == "images":
 		if err := w.require(path, "Datastore.Audit"); err != nil {
 			return err

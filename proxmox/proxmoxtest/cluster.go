@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -23,7 +24,9 @@ type Cluster struct {
 	closed  chan struct{}
 	running sync.WaitGroup
 
-	authority *tls.Certificate
+	authority  *tls.Certificate
+	tags       TagPolicy
+	customCPUs []string
 	// secret is that of the default token.
 	secret                                    string
 	inMemory, noTLS, bareErrors, noRequestLog bool
@@ -110,6 +113,10 @@ func (c *Cluster) build(cfg Config) error {
 	case cfg.NoTLS && !cfg.InMemory:
 		return errors.New("NoTLS needs InMemory")
 	}
+	if err := c.setTagPolicy(cfg.Tags); err != nil {
+		return err
+	}
+	c.customCPUs = slices.Clone(cfg.CustomCPUs)
 	c.setTiming(cfg.Timing)
 	c.access = newAccess(c.version)
 	c.addDefaultAccount()

@@ -96,7 +96,9 @@ func (c *Cluster) publishStatistics(now time.Time) {
 		}
 		p := publishedNode{at: now, nodeLoad: loads[n.Name].on(n), storageUsed: map[*storage]int64{}}
 		for _, s := range c.storages {
-			p.storageUsed[s] = s.used(n.Name)
+			if !s.offline[n.Name] {
+				p.storageUsed[s] = s.used(n.Name)
+			}
 		}
 		stats.nodes[n] = p
 	}

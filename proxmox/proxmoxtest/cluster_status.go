@@ -2,6 +2,7 @@ package proxmoxtest
 
 import (
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -103,7 +104,7 @@ func (c *Cluster) nodeStatus(r *request) (any, error) {
 		"rootfs": object{"total": hostDisk, "used": hostDiskUsed, "free": diskFree, "avail": diskFree},
 		"cpuinfo": object{
 			"model": "AMD EPYC", "cpus": n.CPUs, "cores": n.CPUs, "sockets": 1, "mhz": "2445.406", "user_hz": 100,
-			"hvm": "1", "flags": "fpu sse sse2 ssse3 sse4_1 sse4_2 popcnt aes avx avx2 svm",
+			"hvm": "1", "flags": strings.Join(n.CPUFlags, " "),
 		},
 		"boot-info": object{"mode": "legacy-bios"}, "pveversion": "pve-manager/" + manager + "/" + commit,
 		"kversion":       "Linux " + kernel + " " + build,

@@ -31,6 +31,10 @@ type Config struct {
 	PCIMappings, USBMappings []Mapping
 	// Replications are the storage replication jobs.
 	Replications []Replication
+	// Tags are the datacenter's options on tags. The zero value lets anyone set any tag.
+	Tags TagPolicy
+	// CustomCPUs are the custom processor models, without their prefix "custom-". Every node can run them.
+	CustomCPUs []string
 	// Guests script what happens inside started VMs. Without a script, a guest boots healthy.
 	Guests []GuestScript
 	// Hypervisor, if set, supplies what runs inside each started VM in place of a scripted guest, such as a real QEMU.
@@ -77,6 +81,9 @@ type Node struct {
 	Name string
 	// CPUs is the number of logical processors. Zero means 32.
 	CPUs int
+	// CPUFlags are its processor's features as Linux names them, such as "avx2". A VM whose model needs others does not
+	// start there. Nil means all that any model needs.
+	CPUFlags []string
 	// MemoryBytes is the installed memory. Zero means 256 GiB.
 	MemoryBytes int64
 	// Bridges are the node's network bridges. Nil means vmbr0 alone.

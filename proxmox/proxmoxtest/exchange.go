@@ -133,7 +133,9 @@ func (x *exchange) answer(f Fault) reply {
 	if f.DropRequest {
 		return reply{}
 	}
-	rep := x.handleInTime(taskFault{failure: f.FailTask, warning: f.WarnTask, kill: f.KillTask})
+	rep := x.handleInTime(taskFault{
+		failure: f.FailTask, lateFailure: f.FailTaskLate, hotplugFailure: f.FailHotplug, warning: f.WarnTask, kill: f.KillTask,
+	})
 	if f.After {
 		if instead, final := x.disturb(f); final {
 			return instead

@@ -45,6 +45,11 @@ type Fault struct {
 
 	// FailTask makes the task that the request starts fail with this text, after cleaning up as its worker would.
 	FailTask string
+	// FailTaskLate makes that task do its work and then fail with this text. A migration has then moved the VM, and ends
+	// with "migration problems".
+	FailTaskLate string
+	// FailHotplug makes each change of a config write that QEMU would take at once fail with this text, and stay pending.
+	FailHotplug string
 	// WarnTask makes that task log this warning and end with "WARNINGS: 1".
 	WarnTask string
 	// KillTask kills that task's worker. It ends with "unexpected status", and leaves its lock and half-made disks.

@@ -71,8 +71,16 @@ func (c *Cluster) firewall(vmid int) *firewall {
 func (c *Cluster) copyFirewall(from, to int) {
 	delete(c.ops.firewalls, to)
 	if f := c.ops.firewalls[from]; f != nil {
-		c.ops.firewalls[to] = &firewall{options: f.options, rules: slices.Clone(f.rules)}
+		c.ops.firewalls[to] = f.clone()
 	}
+}
+
+// clone is nil for nil.
+func (f *firewall) clone() *firewall {
+	if f == nil {
+		return nil
+	}
+	return &firewall{options: f.options, rules: slices.Clone(f.rules)}
 }
 
 func editsFirewall(edit func(*firewall, *request) error) func(*Cluster, *request) (any, error) {

@@ -48,6 +48,8 @@ type runningGuest struct {
 	halt  context.CancelFunc
 	// hasAgent says whether QEMU was started with the agent's channel.
 	hasAgent bool
+	// frozen says that the guest's file systems are.
+	frozen bool
 	// pingTime is how long a silent agent is awaited.
 	pingTime time.Duration
 	// serial is held by the one client that QEMU's serial socket serves.

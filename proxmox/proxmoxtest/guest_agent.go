@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 )
@@ -18,10 +19,10 @@ const (
 )
 
 func agentRoutes() []route {
-	call := func(method, name, privilege string, p params, handle func(*agentSession) (any, error)) route {
+	call := func(method, name, privileges string, p params, handle func(*agentSession) (any, error)) route {
 		return route{
 			method: method, path: "/nodes/{node}/qemu/{vmid}/agent/" + name, params: p, protected: true,
-			allow: needsAgent(privilege),
+			allow: needsAgent(strings.Fields(privileges)...),
 			handle: func(c *Cluster, r *request) (any, error) {
 				s, err := c.openAgent(r)
 				if err != nil {
@@ -31,14 +32,17 @@ func agentRoutes() []route {
 			},
 		}
 	}
-	plain := func(method, name string) route {
-		return call(method, name, "Audit", nil, func(s *agentSession) (any, error) { return s.passOn("guest-" + name) })
+	plain := func(method, name, privileges string) route {
+		return call(method, name, privileges, nil, func(s *agentSession) (any, error) { return s.passOn("guest-" + name) })
 	}
 	return []route{
-		plain(http.MethodPost, "ping"),
-		plain(http.MethodGet, "network-get-interfaces"),
-		plain(http.MethodGet, "get-osinfo"),
-		plain(http.MethodGet, "get-host-name"),
+		plain(http.MethodPost, "ping", "Audit"),
+		plain(http.MethodGet, "network-get-interfaces", "Audit"),
+		plain(http.MethodGet, "get-osinfo", "Audit"),
+		plain(http.MethodGet, "get-host-name", "Audit"),
+		plain(http.MethodPost, "fsfreeze-status", "Audit FileSystemMgmt"),
+		plain(http.MethodPost, "fsfreeze-freeze", "FileSystemMgmt"),
+		plain(http.MethodPost, "fsfreeze-thaw", "FileSystemMgmt"),
 		call(http.MethodPost, "exec", "Unrestricted", params{
 			"command": arrayParam().required(), "input-data": stringParam().maxLen(64 << 10),
 		}, (*agentSession).exec),
@@ -55,14 +59,17 @@ func agentRoutes() []route {
 	}
 }
 
-// needsAgent is VM.Monitor on 8, and on 9 the named privilege or the one that covers them all.
-func needsAgent(privilege string) func(*request) error {
+// needsAgent is VM.Monitor on 8, and on 9 a named privilege or the one that covers them all.
+func needsAgent(privileges ...string) func(*request) error {
 	return func(r *request) error {
 		if r.c.version == Version84 {
 			return needs("/vms/{vmid}", "VM.Monitor")(r)
 		}
-		either := slices.Compact([]string{"VM.GuestAgent." + privilege, "VM.GuestAgent.Unrestricted"})
-		return needsAny("/vms/{vmid}", either...)(r)
+		var either []string
+		for _, name := range privileges {
+			either = append(either, "VM.GuestAgent."+name)
+		}
+		return needsAny("/vms/{vmid}", slices.Compact(append(either, "VM.GuestAgent.Unrestricted"))...)(r)
 	}
 }
 
@@ -114,9 +121,7 @@ func (s *agentSession) send(command string, arguments object, limit time.Duratio
 
 	ctx, cancel := context.WithTimeout(s.guest.alive, limit)
 	defer cancel()
-	s.c.leave()
-	answer, err := s.guest.Agent(ctx, text)
-	s.c.enter()
+	answer, err := s.ask(ctx, command, text)
 	s.exitIfDead()
 	if err != nil || json.Unmarshal(answer, &reply) != nil {
 		return reply, failf("VM %s qga command '%s' failed - got timeout", s.text("vmid"), command)

@@ -131,7 +131,7 @@ func (m *scripted) Agent(ctx context.Context, command []byte) ([]byte, error) {
 		return nil, ctx.Err()
 	}
 	if slices.Contains(m.Blocked, call.Execute) {
-		return agentRefusal("CommandNotFound", "Command %s has been disabled: the command is not allowed", call.Execute)
+		return agentBlocks(call.Execute)
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()

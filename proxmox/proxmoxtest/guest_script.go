@@ -43,6 +43,9 @@ type Guest struct {
 	NoAHCI bool
 	// Blocked names agent commands that the guest refuses, such as "guest-file-open".
 	Blocked []string
+	// OldAgent names the frozen state when it refuses a command during a backup or snapshot. A newer agent uses the words
+	// that it has for a blocked command.
+	OldAgent bool
 	// Exec runs a command for the agent, and returns false to leave it to the simulator, which knows cat, echo, test -e,
 	// true, false and cloud-init status. It must not call the cluster.
 	Exec func(command []string, stdin []byte) (GuestCommand, bool)

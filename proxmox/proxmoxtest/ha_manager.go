@@ -2,6 +2,8 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 )
@@ -27,9 +29,13 @@ type haProgress struct {
 	// failed is the error state, which only disabling the resource clears.
 	failed bool
 
-	// target and stop are queued commands.
+	// known is the requested state as the manager last read it.
+	known string
+	// target is a migration, which is queued until moving is set.
 	target string
-	stop   *stopOrder
+	moving bool
+	// queuedStop waits for the manager's next round. It then becomes stop, for the node's own next round.
+	queuedStop, stop *stopOrder
 	// awake says that the manager is working on the resource.
 	awake                  bool
 	badStarts, roundsAlone int
@@ -38,7 +44,43 @@ type haProgress struct {
 // haManaged says whether power actions and migration go through the HA manager.
 func (c *Cluster) haManaged(vmid int) bool {
 	ha := c.haResource(vmid)
-	return ha != nil && ha.state() != haIgnored
+	return ha != nil && ha.state() != haIgnored && !c.ops.haDisarmed
+}
+
+// SetHADisarmed disarms HA in its "ignore" mode, as ha-manager can from 5.1.3, or arms it again. The resources stay
+// configured, but their status says that they are not managed, and power calls go straight to the VMs.
+func (c *Cluster) SetHADisarmed(disarmed bool) {
+	c.enter()
+	defer c.leave()
+	c.ops.haDisarmed = disarmed
+	for _, vmid := range slices.Sorted(maps.Keys(c.ops.haResources)) {
+		c.haRequested(vmid)
+	}
+}
+
+// queueStop files an order, in place of any other that waits. The requested state does not change yet.
+func (ha *haResource) queueStop(order stopOrder) {
+	order.graceful = order.graceful && order.timeout > 0
+	order.force = true
+	ha.queuedStop = &order
+	if !ha.moving {
+		ha.target = ""
+	}
+}
+
+func (ha *haResource) queueMove(node string) { ha.target, ha.queuedStop = node, nil }
+
+// readOrders is the manager's part of a round, and reports whether it took an order to stop. It takes one only for a
+// resource that it already knows as started, and drops any other.
+func (ha *haResource) readOrders() bool {
+	order := ha.queuedStop
+	taken := order != nil && ha.known == haStarted && ha.state() == haStarted && !ha.failed
+	if taken {
+		ha.setState(haStopped)
+		ha.stop = order
+	}
+	ha.known, ha.queuedStop = ha.state(), nil
+	return taken
 }
 
 // status is the state that the manager reports.
@@ -78,7 +120,7 @@ func (r *request) askHA(kind, what string, file func(*haResource)) string {
 
 // haMove queues a migration.
 func (c *Cluster) haMove(vmid int, node string) {
-	c.haResource(vmid).target = node
+	c.haResource(vmid).queueMove(node)
 	c.haRequested(vmid)
 }
 
@@ -95,7 +137,7 @@ func (c *Cluster) haRequested(vmid int) {
 			_ = w.sleep(cmp.Or(c.timing.HA, defaultHARound)) // only a task can be interrupted
 			busy = c.vms[v.id] == v && c.haResource(vmid) == ha && c.haManaged(vmid) && w.stepHA(v, ha)
 		}
-		ha.awake = false
+		ha.awake, ha.queuedStop, ha.stop = false, nil, nil
 	})
 }
 
@@ -112,6 +154,12 @@ func (w *worker) stepHA(v *vm, ha *haResource) bool {
 		return ha.state() != haDisabled
 	}
 	ha.roundsAlone = 0
+	if ha.readOrders() {
+		return true
+	}
+	if !v.running() {
+		ha.stop = nil
+	}
 	switch {
 	case ha.failed || v.container:
 		return false
@@ -119,14 +167,16 @@ func (w *worker) stepHA(v *vm, ha *haResource) bool {
 		ha.target = ""
 	case ha.target != "":
 		move := migration{target: ha.target, online: true}
+		ha.moving = true
 		w.runAsHA(v, "qmigrate", func(w *worker) error { return w.migrate(v.id, move) })
-		ha.target = ""
+		// A change of the resource's state wipes the order that came meanwhile.
+		ha.target, ha.moving, ha.queuedStop = "", false, nil
 	case ha.state() == haStarted && !v.running():
 		if ha.badStarts++; w.runAsHA(v, "qmstart", func(w *worker) error { return w.startVM(v.id, false) }) {
 			ha.badStarts = 0
 		}
 		ha.failed = ha.badStarts >= haStartTries
-	case ha.state() != haStarted && v.running():
+	case (ha.state() != haStarted || ha.stop != nil) && v.running():
 		order, kind := *cmp.Or(ha.stop, &stopOrder{graceful: true, force: true, timeout: shutdownTimeout}), "qmstop"
 		if ha.stop = nil; order.graceful {
 			kind = "qmshutdown"
@@ -159,7 +209,7 @@ func (c *Cluster) recoverVM(v *vm, ha *haResource) {
 	}
 	for _, n := range c.nodes {
 		if !n.down && c.haAllows(v.id, n.Name) {
-			v.node, ha.target = n.Name, ""
+			v.node, ha.target, ha.queuedStop = n.Name, "", nil
 			return
 		}
 	}

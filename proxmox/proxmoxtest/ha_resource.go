@@ -53,6 +53,8 @@ func (c *Cluster) addConfiguredHAResource(spec HAResource) error {
 		return fmt.Errorf("HA resource %d: unknown state %q", spec.VMID, spec.State)
 	}
 	c.addHAResource(spec.VMID, spec.State)
+	ha := c.haResource(spec.VMID)
+	ha.known = ha.state()
 	return nil
 }
 

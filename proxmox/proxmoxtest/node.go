@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // apiWorkers is how many privileged calls a node runs at a time.
@@ -41,6 +42,9 @@ func (c *Cluster) addNode(spec Node) error {
 		return fmt.Errorf("node %s: a cluster has at most 254 nodes", spec.Name)
 	}
 	spec.CPUs = cmp.Or(spec.CPUs, 32)
+	if spec.CPUFlags = slices.Clone(spec.CPUFlags); spec.CPUFlags == nil {
+		spec.CPUFlags = strings.Fields(defaultCPUFlags)
+	}
 	spec.MemoryBytes = cmp.Or(spec.MemoryBytes, 256*gib)
 	if spec.Bridges = slices.Clone(spec.Bridges); spec.Bridges == nil {
 		spec.Bridges = []string{"vmbr0"}

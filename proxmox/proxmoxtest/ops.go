@@ -10,6 +10,7 @@ type opsState struct {
 	haResources  map[int]*haResource
 	haGroups     map[string]section
 	haRules      map[string]section
+	haDisarmed   bool
 	firewalls    map[int]*firewall
 	mappings     map[string][]Mapping // by "pci" or "usb"
 	vnets        []VNet

@@ -58,21 +58,26 @@ func (c *Cluster) SetQuorumLost(lost bool) {
 // HoldVMLock takes the lock file of a VM's config on a node, as a stuck process would, until release is called. Calls
 // that need it fail with "can't lock file … got timeout".
 func (c *Cluster) HoldVMLock(nodeName string, vmid int) (release func(), err error) {
-	var unlock func()
 	err = c.changeNode(nodeName, func(n *node) error {
-		if unlock = c.tryLock(lockKey{n.Name, vmLockFile(vmid)}, false); unlock == nil {
+		if release = c.holdLock(lockKey{n.Name, vmLockFile(vmid)}); release == nil {
 			return fmt.Errorf("the lock of VM %d is held already", vmid)
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
+	return release, err
+}
+
+// holdLock takes a lock for a test. It returns nil when the lock is held.
+func (c *Cluster) holdLock(key lockKey) (release func()) {
+	unlock := c.tryLock(key, false)
+	if unlock == nil {
+		return nil
 	}
 	return func() {
 		c.enter()
 		defer c.leave()
 		unlock()
-	}, nil
+	}
 }
 
 func (c *Cluster) changeNode(name string, change func(*node) error) error {

@@ -194,6 +194,18 @@ func (r *request) cloneFile(job cloneJob) *qmconf.File {
 		return isDrive && !drive.IsTray() ||
 			slices.Contains([]string{"template", "parent", "snaptime", "vmstate", "runningcpu", "runningmachine"}, key)
 	})
+	c.renewAddresses(f)
+	f.Props["lock"] = "clone"
+	if f.On("vmgenid") {
+		f.Props["vmgenid"] = c.newUUID()
+	}
+	f.Props["name"] = cmp.Or(r.text("name"), "Copy-of-VM-"+cmp.Or(job.config["name"], strconv.Itoa(job.source.id)))
+	f.Props["description"] = cmp.Or(r.text("description"), f.Props["description"])
+	return f
+}
+
+// renewAddresses gives a copy of a VM its own MACs and SMBIOS UUID.
+func (c *Cluster) renewAddresses(f *qmconf.File) {
 	for _, key := range f.Keys() {
 		if nic := f.Option(key); nic != nil && qmconf.Family(key) == "net" {
 			nic["macaddr"] = c.newMAC()
@@ -203,13 +215,7 @@ func (r *request) cloneFile(job cloneJob) *qmconf.File {
 	smbios := qmconf.Props{}
 	maps.Copy(smbios, f.Option("smbios1"))
 	smbios["uuid"] = c.newUUID()
-	f.Props["smbios1"], f.Props["lock"] = smbios.Print(""), "clone"
-	if f.On("vmgenid") {
-		f.Props["vmgenid"] = c.newUUID()
-	}
-	f.Props["name"] = cmp.Or(r.text("name"), "Copy-of-VM-"+cmp.Or(job.config["name"], strconv.Itoa(job.source.id)))
-	f.Props["description"] = cmp.Or(r.text("description"), f.Props["description"])
-	return f
+	f.Props["smbios1"] = smbios.Print("")
 }
 
 // copyDisks copies the drives in key order. It saves the config, still locked, after each, which is when the clone's

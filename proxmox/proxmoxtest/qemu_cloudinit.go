@@ -92,7 +92,7 @@ func (w *worker) checkSnippet(id string) error {
 	if err == nil && snippet.content != "snippets" {
 		return failf("%s is not in the snippets directory", id)
 	}
-	if snippet, err = w.c.volume(w.node.Name, id); err == nil && snippet.size > mib {
+	if snippet, err = w.activate(id); err == nil && snippet.size > mib {
 		return failf("file '%s' too long - aborting", snippet.path())
 	}
 	return err

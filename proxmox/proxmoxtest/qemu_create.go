@@ -3,6 +3,7 @@ package proxmoxtest
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -18,6 +19,9 @@ func (c *Cluster) createVM(r *request) (any, error) {
 		return nil, err
 	}
 	c.addMACs(values)
+	if r.has("archive") {
+		return r.requestRestore(values)
+	}
 	var v *vm
 	err = r.withLock(r.vmid(), 5*time.Second, func() (err error) {
 		v, err = r.reserveVMID(r.vmid())
@@ -47,16 +51,22 @@ func (r *request) checkCreate(values qmconf.Props) error {
 		return err
 	case r.has("storage") && !r.can("/storage/"+r.text("storage"), "Datastore.AllocateSpace"):
 		return r.require("/storage/"+r.text("storage"), "Datastore.AllocateSpace")
-	case rights.need("VM.Allocate") != nil:
+	case rights.need("VM.Allocate") != nil && !r.mayRestoreInPlace():
 		return deniedf("")
-	case r.has("archive"):
-		return failf("the simulator cannot restore backups")
 	}
-	err := cmp.Or(rights.checkStorage(values), rights.checkKeys(values.Keys()),
+	if i := slices.IndexFunc(values.Keys(), qmconf.IsSlot); i >= 0 && r.has("archive") {
+		return badParam(values.Keys()[i], "option conflicts with option 'archive'")
+	}
+	err := cmp.Or(rights.checkStorage(values), rights.checkKeys(values.Keys()), r.checkCPUAccess(values, nil),
 		eachValue(values, func(key, value string) error {
 			return cmp.Or(rights.checkDevice("set", key, value), r.checkBridge(key, value))
 		}))
 	return cmp.Or(err, r.normaliseDrives(values))
+}
+
+func (r *request) mayRestoreInPlace() bool {
+	_, err := r.vm(r.vmid())
+	return err == nil && r.flag("force") && r.can(vmPath(r.vmid()), "VM.Backup")
 }
 
 func (r *request) checkPoolParam() error {
@@ -184,31 +194,6 @@ func (c *Cluster) addMACs(values qmconf.Props) {
 			values[key] = qmconf.PrintNet(nic)
 		}
 	}
-}
-
-func (c *Cluster) makeTemplate(r *request) (any, error) {
-	check := func(v *vm) error {
-		switch err := v.checkUnlocked(); {
-		case err != nil:
-			return err
-		case len(v.file.Snapshots) > 0:
-			return failf("unable to create template, because VM contains snapshots")
-		case v.isTemplate() && !r.has("disk"):
-			return failf("you can't convert a template to a template")
-		case v.running():
-			return failf("you can't convert a VM to template if VM is running")
-		}
-		return nil
-	}
-	return r.checkThenFork("qmtemplate", check, func(w *worker, v *vm) error {
-		if err := cmp.Or(w.work(1), c.checkQuorum()); err != nil {
-			return err
-		}
-		f := v.file.Clone()
-		f.Props["template"] = "1"
-		c.makeBases(v.node, f, r.text("disk"))
-		return c.save(v, f)
-	})
 }
 
 // checkThenFork checks the request's VM at once, and again in a task that then runs under the VM's lock.

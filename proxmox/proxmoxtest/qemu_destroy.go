@@ -22,8 +22,7 @@ func (c *Cluster) destroyVM(r *request) (any, error) {
 			if err := w.work(0.5); err != nil {
 				return err
 			}
-			w.removeVM(v, r.flag("purge"), r.flag("destroy-unreferenced-disks"))
-			return nil
+			return w.removeVM(v, r.flag("purge"), r.flag("destroy-unreferenced-disks"))
 		})
 	}), nil
 }
@@ -36,7 +35,7 @@ func (r *request) checkDestroy(v *vm) error {
 		return failf("unable to remove VM %d - used in HA resources and purge parameter not set.", v.id)
 	case r.c.replicated(v.id) && !r.flag("purge"):
 		return failf("There is a replication job '%d-0' for guest '%[1]d' - Please remove that first.", v.id)
-	case v.running():
+	case v.running() || v.prelaunch:
 		return failf("VM %d is running - destroy failed", v.id)
 	}
 	return nil
@@ -56,15 +55,23 @@ func (r *request) checkDestroyLate(v *vm) error {
 }
 
 // removeVM destroys a VM with the volumes that it owns. ISOs, snippets and the disks of other VMs stay.
-func (w *worker) removeVM(v *vm, purge, unreferenced bool) {
+// So does a volume that cannot be freed, and the task succeeds all the same.
+func (w *worker) removeVM(v *vm, purge, unreferenced bool) error {
 	for _, ref := range v.file.References() {
-		if !ref.IsTray() && (ref.Snapshot == "" || ref.Key == "vmstate") {
-			w.freeOrWarn(w.ownedVolume(v.id, ref.File()))
+		if ref.IsTray() || (ref.Snapshot != "" && ref.Key != "vmstate") {
+			continue
+		}
+		if err := w.freeIfStored(w.ownedVolume(v.id, ref.File())); err != nil {
+			w.logf("Could not remove disk '%s', check manually: %v", ref.File(), err)
 		}
 	}
 	if unreferenced {
-		for _, disk := range w.c.disksOf(v.node, v.id) {
-			w.freeOrWarn(disk)
+		disks, err := w.c.disksOf(v.node, v.id)
+		if err != nil {
+			return err
+		}
+		for _, disk := range disks {
+			w.freeOrLog(disk)
 		}
 	}
 	if purge {
@@ -75,4 +82,5 @@ func (w *worker) removeVM(v *vm, purge, unreferenced bool) {
 	}
 	w.c.purgeOps(v.id, purge)
 	w.c.forgetVM(v.id)
+	return nil
 }

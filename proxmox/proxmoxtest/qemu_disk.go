@@ -153,7 +153,7 @@ func (r *request) moveToStorage(w *worker, v *vm) error {
 		return failf("storage migration failed: %v", err)
 	}
 	if r.flag("delete") {
-		w.freeOrWarn(source)
+		w.freeOrLog(source)
 	}
 	return nil
 }

@@ -189,10 +189,16 @@ func (w *worker) measureDrive(key string, drive qmconf.Drive) error {
 // activate finds a volume that is about to be used, and fails in its storage's words.
 func (w *worker) activate(id string) (*volume, error) {
 	v, err := w.c.describeVolume(w.node.Name, id)
-	if err == nil && v.stored() == nil && v.storage.Type == StorageLVMThin {
-		return nil, failf("no such logical volume %s/%s", v.storage.volumeGroup(), v.name)
+	if err != nil {
+		return nil, err
 	}
-	return w.c.volume(w.node.Name, id)
+	if err := v.storage.checkOnline(w.node.Name); err != nil {
+		return nil, err
+	}
+	if v.stored() == nil {
+		return nil, v.missingOnActivation()
+	}
+	return v.stored(), nil
 }
 
 func (w *worker) importDisk(source string, vmid int, plan diskPlan) (*volume, error) {
@@ -201,6 +207,9 @@ func (w *worker) importDisk(source string, vmid int, plan diskPlan) (*volume, er
 	}
 	described, err := w.c.describeVolume(w.node.Name, source)
 	if err != nil {
+		return nil, err
+	}
+	if err := described.storage.checkOnline(w.node.Name); err != nil {
 		return nil, err
 	}
 	if described.content == "import" && described.stored() == nil {
@@ -257,10 +266,14 @@ func (w *worker) copyVolume(source *volume, vmid int, plan diskPlan) (*volume, e
 		name = cloudInitName(plan.storage, vmid, format)
 	}
 	v, err := w.allocate(w.node.Name, plan.storage, vmid, format, name, size)
-	if err == nil {
-		v.blank = source.blank
+	if err != nil {
+		return nil, err
 	}
-	return v, err
+	v.blank = source.blank
+	if format == "raw" && plan.storage.fileBased() { // the copy cuts the file to whole sectors
+		v.size = (size + 511) / 512 * 512
+	}
+	return v, nil
 }
 
 // copyDrive copies a drive's volume for a VM, in full or linked, and points the drive at the copy.
@@ -300,14 +313,19 @@ func (w *worker) ownedVolume(vmid int, id string) *volume {
 	return nil
 }
 
-// freeOrWarn destroys a volume where the server treats a failure as a line in the log. Nil is nothing to destroy.
-func (w *worker) freeOrWarn(v *volume) {
+// freeOrLog destroys a volume where the server treats a failure as a line in the log, which is not even a warning before
+// qemu-server 9.1.19. Nil is nothing to destroy.
+func (w *worker) freeOrLog(v *volume) {
+	if err := w.freeIfStored(v); err != nil {
+		w.logf("%v", err)
+	}
+}
+
+func (w *worker) freeIfStored(v *volume) error {
 	if v == nil || v.stored() == nil {
-		return
+		return nil
 	}
-	if err := w.free(v.stored()); err != nil {
-		w.logf("Could not remove disk '%s', check manually: %v", v.id(), err)
-	}
+	return w.free(v.stored())
 }
 
 // detach deals with the volume of a drive that leaves its slot: the VM's own disk becomes unusedN, and a cloud-init
@@ -316,7 +334,7 @@ func (w *worker) detach(vmid int, f *qmconf.File, drive qmconf.Drive) {
 	v := w.ownedVolume(vmid, drive.File())
 	switch {
 	case drive.IsCloudInit():
-		w.freeOrWarn(v)
+		w.freeOrLog(v)
 		clear(f.Stale)
 	case v != nil && !drive.IsCDROM():
 		f.AddUnused(drive.File())
@@ -335,10 +353,7 @@ func (w *worker) deallocate(vmid int, f *qmconf.File, key string, drive qmconf.D
 	if !drive.IsCDROM() && f.InUse(drive.File(), key) {
 		return failf("unable to delete '%s' - volume is still in use (snapshot?)", drive.File())
 	}
-	if v.stored() == nil {
-		return nil
-	}
-	return w.free(v.stored())
+	return w.freeIfStored(v)
 }
 
 // discard removes the volumes that a failed task had made.

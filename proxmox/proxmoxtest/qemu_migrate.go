@@ -2,6 +2,7 @@ package proxmoxtest
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"path"
 	"slices"
@@ -62,7 +63,7 @@ func (c *Cluster) requestMigration(r *request) (any, error) {
 	}
 	if c.haManaged(v.id) { // every other option is dropped
 		what := "migration for VM " + r.text("vmid") + " to node " + m.target
-		return r.askHA("hamigrate", what, func(ha *haResource) { ha.target = m.target }), nil
+		return r.askHA("hamigrate", what, func(ha *haResource) { ha.queueMove(m.target) }), nil
 	}
 	return r.forkForVM("qmigrate", func(w *worker) error { return w.migrate(v.id, m) }), nil
 }
@@ -199,7 +200,8 @@ func (w *worker) stampf(format string, args ...any) {
 	w.logf(time.Now().Format(time.DateTime)+" "+format, args...)
 }
 
-// migrate is the task. Its exit status is always "migration aborted": only the log has the cause.
+// migrate is the task. It fails with "migration aborted" before the memory is copied, and with "migration problems"
+// from then on, whether or not the VM has moved. Only the log has the cause.
 func (w *worker) migrate(vmid int, m migration) error {
 	var v *vm
 	err := w.withVM(vmid, func(found *vm) error {
@@ -212,17 +214,60 @@ func (w *worker) migrate(vmid int, m migration) error {
 	if err == nil {
 		w.stampf("starting migration of VM %d to node '%s' (%s)", vmid, m.target, w.c.node(m.target).ip)
 		if err = w.transfer(v, m); err != nil {
-			w.stampf("ERROR: %v", err)
-			w.stampf("aborting phase 1 - cleanup resources")
+			w.logAbort(err)
 			_ = w.c.setKey(v, "lock", "") // without a quorum the lock stays
 		}
 	}
 	took := time.Time{}.Add(time.Since(w.task.Started)).Format(time.TimeOnly)
+	_, problems := errors.AsType[liveFailure](err)
+	if late := w.task.fault.lateFailure; err == nil && late != "" {
+		w.stampf("ERROR: %s", late)
+		problems = true
+	}
+	if problems {
+		w.stampf("ERROR: migration finished with problems (duration %s)", took)
+		return failf("migration problems")
+	}
 	if err != nil {
 		w.stampf("ERROR: migration aborted (duration %s): %v", took, err)
 		return failf("migration aborted")
 	}
 	w.stampf("migration finished successfully (duration %s)", took)
+	return nil
+}
+
+// liveFailure is a failure to hand a running VM over to the target.
+type liveFailure struct{ error }
+
+func (w *worker) logAbort(err error) {
+	if _, live := errors.AsType[liveFailure](err); !live {
+		w.stampf("ERROR: %v", err)
+		w.stampf("aborting phase 1 - cleanup resources")
+		return
+	}
+	w.stampf("ERROR: online migrate failure - %v", err)
+	w.stampf("aborting phase 2 - cleanup resources")
+	w.stampf("migrate_cancel")
+}
+
+// copyMemory starts a QEMU on the target and sends it the running VM.
+func (w *worker) copyMemory(f *qmconf.File, target string) error {
+	w.stampf("starting VM on remote node '%s'", target)
+	remote := *w
+	remote.node = w.c.node(target)
+	err := cmp.Or(remote.checkHardware(f), remote.checkNICs(f))
+	for _, drive := range f.Drives(f.Props) {
+		if disk, unknown := w.c.describeVolume(target, drive.File()); unknown == nil {
+			err = cmp.Or(err, disk.storage.checkOnline(target))
+		}
+	}
+	if err != nil {
+		w.stampf("[%s] %v", target, err)
+		return liveFailure{failf("remote command failed with exit code 255")}
+	}
+	if err := cmp.Or(w.work(1), w.checkReachable(target)); err != nil {
+		return liveFailure{err}
+	}
 	return nil
 }
 
@@ -268,13 +313,10 @@ func (w *worker) transfer(v *vm, m migration) error {
 		}
 		return err
 	})
-	if err == nil {
-		err = cmp.Or(w.work(1), w.checkReachable(m.target))
-	}
 	if err == nil && v.running() {
-		remote := *w
-		remote.node = w.c.node(m.target)
-		err = remote.checkNICs(f)
+		err = w.copyMemory(f, m.target)
+	} else if err == nil {
+		err = cmp.Or(w.work(1), w.checkReachable(m.target))
 	}
 	if err == nil {
 		err = w.c.save(v, f)

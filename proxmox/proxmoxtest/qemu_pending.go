@@ -62,11 +62,15 @@ func (w *worker) applyDelete(v *vm, f *qmconf.File, key string) error {
 // errNeedsRestart leaves a change pending without failing the request.
 var errNeedsRestart = errors.New("needs a restart")
 
-func liveIf(possible bool) error {
-	if possible {
-		return nil
+// liveIf is the outcome of handing a change to QEMU, if that is possible.
+func (u *update) liveIf(possible bool) error {
+	switch {
+	case !possible:
+		return errNeedsRestart
+	case u.hotplugFailure != "":
+		return failf("%s", u.hotplugFailure)
 	}
-	return errNeedsRestart
+	return nil
 }
 
 // isMetadata is true of the keys that QEMU does not see, which therefore never wait.
@@ -132,7 +136,10 @@ func hotplugsKey(f *qmconf.File, key string) bool {
 }
 
 func (u *update) unplug(key string) error {
-	return cmp.Or(liveIf(hotplugsKey(u.file, key)), u.checkNotBootDisk(key))
+	if isMetadata(u.file, key) {
+		return nil
+	}
+	return cmp.Or(u.liveIf(hotplugsKey(u.file, key)), u.checkNotBootDisk(key))
 }
 
 func (u *update) checkNotBootDisk(key string) error {
@@ -150,11 +157,11 @@ func (u *update) plug(key, value string) error {
 		return u.plugDrive(key, qmconf.Drive{Props: next})
 	case "net":
 		rewired := old != nil && old.Has("bridge") && next.Has("bridge") && !differ(old, next, "model", "macaddr", "queues", "mtu")
-		return cmp.Or(liveIf(rewired || hotplugsKey(f, key)), u.checkBridgeExists(next["bridge"]))
+		return cmp.Or(u.liveIf(rewired || hotplugsKey(f, key)), u.checkBridgeExists(next["bridge"]))
 	case "agent":
-		return liveIf(old != nil && !differ(old, next, "enabled", "type", "freeze-fs-on-backup"))
+		return u.liveIf(old != nil && !differ(old, next, "enabled", "type", "freeze-fs-on-backup"))
 	}
-	return liveIf(hotplugsKey(f, key))
+	return u.liveIf(hotplugsKey(f, key))
 }
 
 func (u *update) plugDrive(key string, drive qmconf.Drive) error {
@@ -162,20 +169,24 @@ func (u *update) plugDrive(key string, drive qmconf.Drive) error {
 	old, occupied := f.Drive(key)
 	switch {
 	case !occupied:
-		return liveIf(hotplugsKey(f, key))
+		return u.liveIf(hotplugsKey(f, key))
 	case old.IsCDROM() != drive.IsCDROM():
 		return failf("unable to change media type")
 	case old.IsCDROM():
+		if err := u.liveIf(true); err != nil {
+			return err
+		}
 		// A cloud-init volume that gives way to an ISO stays on the storage with no reference.
 		if drive.File() == "none" {
 			u.detach(u.vmid, f, old)
 		}
 		return nil
 	case old.File() == drive.File():
-		return liveIf(!differ(old.Props, drive.Props,
+		// Any other option, such as serial, becomes current although the guest does not get it before a restart.
+		return u.liveIf(!differ(old.Props, drive.Props,
 			"aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor"))
 	}
-	if err := cmp.Or(liveIf(f.Hotplugs("disk")), u.checkNotBootDisk(key), liveIf(hotplugsKey(f, key))); err != nil {
+	if err := cmp.Or(u.liveIf(f.Hotplugs("disk")), u.checkNotBootDisk(key), u.liveIf(hotplugsKey(f, key))); err != nil {
 		return err
 	}
 	u.detach(u.vmid, f, old)

@@ -101,11 +101,7 @@ func (v *vm) isPaused() bool { return v != nil && v.qmpStatus == "paused" }
 
 func (r *request) forkStop(kind string, order stopOrder) string {
 	if r.c.haManaged(r.vmid()) {
-		order.force = true
-		return r.askHA("hastop", "stop for VM "+r.text("vmid"), func(ha *haResource) {
-			ha.setState(haStopped)
-			ha.stop = &order
-		})
+		return r.askHA("hastop", "stop for VM "+r.text("vmid"), func(ha *haResource) { ha.queueStop(order) })
 	}
 	return r.forkForVM(kind, func(w *worker) error { return w.stopVM(r.vmid(), order) })
 }
@@ -114,7 +110,7 @@ func (r *request) forkStop(kind string, order stopOrder) string {
 func (w *worker) stopVM(vmid int, order stopOrder) error {
 	return w.withLock(vmid, lockWait, func() error {
 		v, err := w.vmProcess(vmid)
-		if err != nil || !v.running() {
+		if err != nil || (!v.running() && !v.prelaunch) {
 			return err
 		}
 		if err := v.checkUnlocked(); err != nil && !order.skipLock {

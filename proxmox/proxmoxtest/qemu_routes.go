@@ -118,6 +118,9 @@ func (r *request) configValues() (qmconf.Props, error) {
 	if values.Has("sshkeys") && !qmconf.ValidSSHKeys(values["sshkeys"]) {
 		return nil, failf("SSH public key validation error")
 	}
+	if err := r.c.checkCustomCPU(values); err != nil {
+		return nil, badParam("cpu", "invalid format - %v\n", err)
+	}
 	if values.Int("cpuunits", 0) > maxCPUWeight {
 		values["cpuunits"] = strconv.Itoa(maxCPUWeight)
 	}

@@ -77,8 +77,10 @@ func (c *Cluster) describeSnapshot(r *request) (any, error) {
 
 // underLockKey checks a VM, sets its lock key, spends the task's time, and then has edit change the unlocked file.
 // Only the key guards the VM meanwhile, and a killed task leaves it.
-func (w *worker) underLockKey(vmid int, lock string, check func(*vm) error, edit func(*vm, *qmconf.File) error) error {
-	err := w.withVM(vmid, func(v *vm) error {
+func (r *request) underLockKey(w *worker, lock string, check func(*vm) error, edit func(*vm, *qmconf.File) error) error {
+	var locked *vm
+	err := w.withVM(r.vmid(), func(v *vm) error {
+		locked = v
 		if err := cmp.Or(v.checkUnlocked(), check(v)); err != nil {
 			return err
 		}
@@ -87,8 +89,8 @@ func (w *worker) underLockKey(vmid int, lock string, check func(*vm) error, edit
 	if err != nil {
 		return err
 	}
-	failure := w.work(1)
-	return w.withVM(vmid, func(v *vm) error {
+	failure := w.workFrozen(locked, lock == "snapshot" && !r.flag("vmstate"), 1)
+	return w.withVM(r.vmid(), func(v *vm) error {
 		if err := cmp.Or(failure, w.c.setKey(v, "lock", ""), check(v)); err != nil {
 			return err
 		}
@@ -118,7 +120,7 @@ func (c *Cluster) createSnapshot(r *request) (any, error) {
 		return nil, err
 	}
 	return r.forkForVM("qmsnapshot", func(w *worker) error {
-		return w.underLockKey(r.vmid(), "snapshot", r.checkNewSnapshot, func(v *vm, f *qmconf.File) error {
+		return r.underLockKey(w, "snapshot", r.checkNewSnapshot, func(v *vm, f *qmconf.File) error {
 			snapshot := frozen(f.Props)
 			if snapshot["snaptime"] = strconv.FormatInt(time.Now().Unix(), 10); r.text("description") != "" {
 				snapshot["description"] = strings.TrimSpace(r.text("description"))
@@ -144,8 +146,14 @@ func (r *request) checkNewSnapshot(v *vm) error {
 		return failf("snapshot name '%s' already used", r.text("snapname"))
 	}
 	for _, drive := range v.file.Drives(v.config) {
-		if volume, err := r.c.describeVolume(v.node, drive.File()); !drive.IsCDROM() && (err != nil || !volume.canSnapshot()) {
+		if drive.IsCDROM() {
+			continue
+		}
+		if volume, err := r.c.describeVolume(v.node, drive.File()); err != nil || !volume.canSnapshot() {
 			return failf("snapshot feature is not available")
+		}
+		if _, err := r.activate(drive.File()); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -159,10 +167,10 @@ func (r *request) checkSnapshotExists(v *vm) error {
 func (c *Cluster) deleteSnapshot(r *request) (any, error) {
 	name := r.text("snapname")
 	return r.forkForVM("qmdelsnapshot", func(w *worker) error {
-		return w.underLockKey(r.vmid(), "snapshot-delete", r.checkSnapshotExists, func(v *vm, f *qmconf.File) error {
+		return r.underLockKey(w, "snapshot-delete", r.checkSnapshotExists, func(v *vm, f *qmconf.File) error {
 			gone := f.Snapshots[name]
 			delete(f.Snapshots, name)
-			w.freeOrWarn(w.ownedVolume(v.id, gone["vmstate"]))
+			w.freeOrLog(w.ownedVolume(v.id, gone["vmstate"]))
 			for _, child := range append(slices.Collect(maps.Values(f.Snapshots)), f.Props) {
 				if child["parent"] != name {
 					continue
@@ -189,7 +197,7 @@ func (w *worker) keepAsUnused(v *vm, f *qmconf.File, section qmconf.Props) {
 func (c *Cluster) rollBack(r *request) (any, error) {
 	name := r.text("snapname")
 	return r.forkForVM("qmrollback", func(w *worker) error {
-		return w.underLockKey(r.vmid(), "rollback", r.checkRollback, func(v *vm, f *qmconf.File) error {
+		return r.underLockKey(w, "rollback", r.checkRollback, func(v *vm, f *qmconf.File) error {
 			c.powerOff(v)
 			before, snapshot := frozen(f.Props), f.Snapshots[name]
 			maps.DeleteFunc(f.Props, func(key, _ string) bool { return before.Has(key) })

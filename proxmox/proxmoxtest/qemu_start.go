@@ -25,6 +25,12 @@ func (w *worker) startVM(vmid int, skipLock bool) error {
 		switch err := v.checkUnlocked(); {
 		case v.isTemplate():
 			return failf("you can't start a vm if it's a template")
+		case v.config["lock"] == "backup" && v.prelaunch:
+			w.c.powerOn(v)
+			return nil
+		case v.config["lock"] == "backup" && v.running():
+			v.qmpStatus = ""
+			return nil
 		case err != nil && !skipLock && !hibernated:
 			return err
 		case v.running():
@@ -54,7 +60,7 @@ func (w *worker) checkLaunch(v *vm) error {
 	f := v.file
 	for key, drive := range f.Drives(f.Props) {
 		if _, _, isVolume := qmconf.SplitVolume(drive.File()); isVolume {
-			if _, err := w.activate(drive.File()); err != nil {
+			if err := w.openDrive(drive); err != nil {
 				return err
 			}
 		}
@@ -64,6 +70,9 @@ func (w *worker) checkLaunch(v *vm) error {
 	}
 	if f.Props["bios"] == "ovmf" && !f.Has("efidisk0") {
 		w.warnf("no efidisk configured! Using temporary efivars disk.")
+	}
+	if err := w.checkHardware(f); err != nil {
+		return err
 	}
 	if f.CPUs() > w.node.CPUs {
 		return failf("MAX %d vcpus allowed per VM on this node", w.node.CPUs)
@@ -76,6 +85,22 @@ func (w *worker) checkLaunch(v *vm) error {
 		return w.qemuExited("kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory")
 	}
 	return w.checkNICs(f)
+}
+
+// openDrive knows that RBD needs no activation, so that it is QEMU which fails.
+func (w *worker) openDrive(drive qmconf.Drive) error {
+	_, err := w.activate(drive.File())
+	if err == nil {
+		return nil
+	}
+	v, unknown := w.c.describeVolume(w.node.Name, drive.File())
+	switch {
+	case unknown != nil || v.storage.Type != StorageRBD:
+		return err
+	case v.storage.offline[w.node.Name]:
+		return w.qemuExited("kvm: -drive file=" + v.path() + ": error connecting: Connection timed out")
+	}
+	return w.qemuExited("kvm: -drive file=" + v.path() + ": error reading header from " + v.key().name + ": No such file or directory")
 }
 
 func (w *worker) checkNICs(f *qmconf.File) error {
@@ -120,7 +145,8 @@ func (c *Cluster) missingMappings(v *vm, node string) []string {
 
 // powerOn starts the QEMU process.
 func (c *Cluster) powerOn(v *vm) {
-	if v.started = time.Now(); !v.container {
+	v.started, v.prelaunch = time.Now(), false
+	if !v.container {
 		c.resetVM(v)
 	}
 }
@@ -151,6 +177,7 @@ func (c *Cluster) hasSystem(v *vm) bool {
 
 // powerOff ends the QEMU process, whoever asked for that.
 func (c *Cluster) powerOff(v *vm) {
+	v.prelaunch = false
 	if !v.running() {
 		return
 	}
@@ -190,6 +217,6 @@ func (w *worker) saveState(v *vm, storageName, label string) (*volume, error) {
 
 func (w *worker) dropSavedState(v *vm) error {
 	w.logf("Resumed VM, removing state")
-	w.freeOrWarn(w.ownedVolume(v.id, v.config["vmstate"]))
+	w.freeOrLog(w.ownedVolume(v.id, v.config["vmstate"]))
 	return cmp.Or(w.c.setKey(v, "vmstate", ""), w.c.setKey(v, "lock", ""))
 }

@@ -38,6 +38,9 @@ func (v *vm) statistics(now time.Time) vmStatistics {
 	if v.container {
 		s.name = cmp.Or(v.config["hostname"], v.config["name"], fmt.Sprint("CT", v.id))
 	}
+	if v.prelaunch {
+		s.status = "running"
+	}
 	if v.running() {
 		s.status, s.memory, s.uptimeSeconds = "running", s.maxMemory/2, int64(now.Sub(v.started).Seconds())
 	}
@@ -68,6 +71,7 @@ func (c *Cluster) statusRow(v *vm, full bool) object {
 	}
 	set(v.container, "type", "lxc")
 	set(full, "qmpstatus", cmp.Or(v.qmpStatus, s.status))
+	set(full && v.prelaunch, "qmpstatus", "prelaunch")
 	set(s.template, "template", 1)
 	set(v.running(), "pid", 100_000+v.id%100_000)
 	set(v.config.On("lock"), "lock", v.config["lock"])

@@ -25,6 +25,8 @@ type update struct {
 	force   bool
 	// summary is the request as the task's log shows it.
 	summary string
+	// hotplugFailure is what a test wants hot-plugging to fail with.
+	hotplugFailure string
 	// touched holds the keys to hot-plug.
 	touched map[string]bool
 	// bootOrder starts as the current one, so a write forgets what an earlier one left pending.
@@ -71,7 +73,8 @@ func (c *Cluster) postVMConfig(r *request) (any, error) {
 func (r *request) beginUpdate() (u *update, release func(), err error) {
 	u = &update{
 		vmRights: vmRights{worker: r.worker, vmid: r.vmid()}, force: r.flag("force"), summary: r.updateSummary(),
-		deletes: splitList(strings.ReplaceAll(r.text("delete"), "cdrom", "ide2")), reverts: splitList(r.text("revert")),
+		hotplugFailure: r.taskFault.hotplugFailure,
+		deletes:        splitList(strings.ReplaceAll(r.text("delete"), "cdrom", "ide2")), reverts: splitList(r.text("revert")),
 	}
 	u.values, err = r.configValues()
 	if err := cmp.Or(r.checkRootOnly("skiplock"), err); err != nil {
@@ -162,7 +165,7 @@ func (r *request) checkUpdateLocked(u *update) error {
 	if f.Props["lock"] == "suspended" && slices.Contains(u.deletes, "vmstate") {
 		u.deletes, locked = append(u.deletes, "lock"), nil
 	}
-	if err := cmp.Or(r.checkDigest(u.vm), locked); err != nil {
+	if err := cmp.Or(r.checkDigest(u.vm), r.checkCPUAccess(u.values, f.Props), locked); err != nil {
 		return err
 	}
 	for _, key := range u.reverts {
@@ -245,7 +248,7 @@ func (u *update) stageDelete(key string) error {
 		return u.destroyUnused(key, value)
 	case key == "tags":
 		delete(f.Props, key)
-		return u.need("VM.Config.Options")
+		return u.checkTags(value, "")
 	case qmconf.IsSlot(key) && f.On("protection"):
 		return failf("can't remove drive '%s' - protection mode enabled", key)
 	case qmconf.IsSlot(key):
@@ -285,8 +288,8 @@ func (u *update) stageValue(key string) error {
 	case key == "boot":
 		return u.stageBoot(value)
 	case key == "tags":
-		f.Pending[key] = qmconf.NormalTags(value)
-		return u.need("VM.Config.Options")
+		f.Pending[key] = u.c.tags.stored(value)
+		return u.checkTags(f.Props[key], value)
 	case key == "cipassword":
 		f.Props[key] = hashPassword(value, f.Props["ostype"])
 		return nil

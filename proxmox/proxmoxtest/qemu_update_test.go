@@ -80,7 +80,7 @@ func TestWritesToAStoppedVM(t *testing.T) {
 			writes: []string{"delete=scsi1", "scsi2=" + dataDisk}, current: vmKeys{"scsi1": "", "scsi2": dataDisk + ",size=3G"},
 		},
 		"attaching it while deleting its key destroys it": {
-			writes: []string{"delete=scsi1", "scsi2=" + dataDisk + "&delete=unused0"}, refusal: "does not exist",
+			writes: []string{"delete=scsi1", "scsi2=" + dataDisk + "&delete=unused0"}, refusal: "(2) No such file",
 			current: vmKeys{"scsi1": ""}, destroyed: []string{dataDisk},
 		},
 		"a slot move empties the boot order": {
@@ -193,7 +193,7 @@ func TestTheSeedDecidesWhatAFailedWriteLeaves(t *testing.T) {
 		cfg := vmLabConfig(stoppedVM(nil))
 		cfg.Seed = seed
 		inVMLab(t, cfg, func(t *testing.T, l vmLab) {
-			require.Contains(t, l.try("PUT 100/config", "scsi0=ceph:1", "scsi1=ceph:vm-100-disk-9"), "does not exist")
+			require.Contains(t, l.try("PUT 100/config", "scsi0=ceph:1", "scsi1=ceph:vm-100-disk-9"), "(2) No such file")
 			left[len(l.vm(100).Pending)] = true
 		})
 	}

@@ -55,6 +55,8 @@ type vm struct {
 	boots   int
 	// qmpStatus is empty unless QEMU has stopped the CPUs: "paused" or "io-error".
 	qmpStatus string
+	// prelaunch says that a backup of the stopped VM runs a QEMU for it, which the API reports as running.
+	prelaunch bool
 	// responsive says that an operating system runs, which obeys a request to shut down.
 	responsive bool
 	guest      *runningGuest

@@ -22,6 +22,10 @@ type Storage struct {
 	SizeBytes int64
 	// UsedBytes is the space taken by data that the cluster does not list.
 	UsedBytes int64
+	// ExtentBytes is what LVM and lvm-thin round the size of a disk up to. Zero means 4 MiB.
+	ExtentBytes int64
+	// Thick makes a ZFS storage reserve the whole size of each disk, as one without the option "sparse" does.
+	Thick bool
 	// Path is where a file storage is mounted. Empty means Proxmox's usual place.
 	Path string
 	// Disabled switches the storage off.
@@ -46,6 +50,8 @@ type storage struct {
 	Storage
 	cluster *Cluster
 	volumes map[volumeKey]*volume
+	// offline is by node.
+	offline map[string]bool
 	// options are those of its type. They are nil unless it was defined through the API.
 	options section
 }
@@ -69,6 +75,9 @@ func (c *Cluster) addStorage(spec Storage) error {
 	if _, err := c.storage(spec.Name); err == nil {
 		return fmt.Errorf("storage %s is listed twice", spec.Name)
 	}
+	if spec.ExtentBytes < 0 {
+		return fmt.Errorf("storage %s: the extent size is negative", spec.Name)
+	}
 	possible := spec.Type.contentTypes()
 	if possible == nil {
 		return fmt.Errorf("storage %s: unknown type %q", spec.Name, spec.Type)
@@ -86,7 +95,7 @@ func (c *Cluster) addStorage(spec Storage) error {
 }
 
 func (c *Cluster) newStorage(spec Storage) *storage {
-	s := &storage{Storage: spec, cluster: c, volumes: map[volumeKey]*volume{}}
+	s := &storage{Storage: spec, cluster: c, offline: map[string]bool{}, volumes: map[volumeKey]*volume{}}
 	s.Content, s.Nodes = slices.Clone(s.Content), slices.Clone(s.Nodes)
 	s.Shared = s.Shared || s.Type == StorageNFS || s.Type == StorageCephFS || s.Type == StorageRBD
 	s.SizeBytes = cmp.Or(s.SizeBytes, 4*tib)
@@ -155,12 +164,22 @@ func (s *storage) used(node string) int64 {
 	return min(total, s.SizeBytes)
 }
 
+func (s *storage) lockKey(node string) lockKey {
+	if s.Shared {
+		return lockKey{name: "storage-" + s.Name}
+	}
+	return lockKey{node, "/var/lock/pve-manager/pve-storage-" + s.Name}
+}
+
 // lockStorage takes the lock under which disks are made and freed, and spends the time that this takes.
 func (w *worker) lockStorage(node string, s *storage) (release func(), err error) {
-	if s.Shared {
-		release, err = w.lockCluster("storage-" + s.Name)
+	if _, err := w.c.activeStorage(cmp.Or(node, w.node.Name), s.Name); err != nil {
+		return nil, err
+	}
+	if key := s.lockKey(node); s.Shared {
+		release, err = w.lockCluster(key.name)
 	} else {
-		release, err = w.lockFile(node, "/var/lock/pve-manager/pve-storage-"+s.Name, false, lockWait)
+		release, err = w.lockFile(node, key.name, false, lockWait)
 	}
 	if err != nil {
 		return nil, err

@@ -8,6 +8,7 @@ import (
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -133,7 +134,7 @@ func (s *storage) typeOptions() section {
 		StorageNFS:     {"server": "192.0.2.10", "export": "/export/" + s.Name},
 		StorageLVM:     {"vgname": s.volumeGroup()},
 		StorageLVMThin: {"vgname": s.volumeGroup(), "thinpool": "data"},
-		StorageZFS:     {"pool": s.Name},
+		StorageZFS:     {"pool": s.Name, "sparse": strconv.Itoa(flag(!s.Thick))},
 		StorageRBD:     {"pool": s.Name},
 	}[s.Type]
 }
@@ -209,9 +210,10 @@ func (c *Cluster) createStorageConfig(r *request) (any, error) {
 // defineStorage finds the volumes again that a deleted definition of the same name and place left behind.
 func (c *Cluster) defineStorage(spec Storage, options section) {
 	s := c.newStorage(spec)
-	s.options = options
+	s.options, s.Thick = options, options["sparse"] != "1"
 	if old := c.deletedStorages[s.Name]; old != nil && old.location() == s.location() {
-		old.Content, old.Nodes, old.Disabled, old.options = s.Content, s.Nodes, s.Disabled, options
+		old.Content, old.Nodes, old.Disabled = s.Content, s.Nodes, s.Disabled
+		old.options, old.Thick = options, s.Thick
 		s = old
 	}
 	delete(c.deletedStorages, s.Name)

@@ -23,6 +23,8 @@ func contentRoutes() []route {
 		{method: "POST", path: storagePath + "/content", allow: needs("/storage/{storage}", "Datastore.AllocateSpace"),
 			params: allocation, handle: (*Cluster).allocateVolume},
 		{method: "GET", path: volumePath, protected: true, handle: (*Cluster).volumeAttributes},
+		{method: "PUT", path: volumePath, params: params{"notes": stringParam(), "protected": boolParam()},
+			handle: (*Cluster).updateVolume},
 		{method: "POST", path: volumePath, allow: rootOnly, handle: (*Cluster).copyVolume,
 			params: params{"target": stringParam().required(), "target_node": nodeParam()}},
 		{method: "DELETE", path: volumePath, params: params{"delay": intParam().between(1, 30)},
@@ -39,7 +41,7 @@ func rootOnly(r *request) error {
 }
 
 func (c *Cluster) listVolumes(r *request) (any, error) {
-	s, err := c.storageOn(r.node.Name, r.text("storage"))
+	s, err := c.activeStorage(r.node.Name, r.text("storage"))
 	if err != nil {
 		return nil, err
 	}
@@ -47,7 +49,7 @@ func (c *Cluster) listVolumes(r *request) (any, error) {
 	for _, v := range s.list(r.node.Name) {
 		switch {
 		case !s.holds(v.content), r.has("content") && r.text("content") != v.content,
-			r.has("vmid") && r.number("vmid") != v.vmid && v.content != "import" && v.content != "snippets",
+			r.has("vmid") && r.number("vmid") != cmp.Or(v.vmid, v.backupOf) && v.content != "import" && v.content != "snippets",
 			strings.HasPrefix(path.Base(v.name), "."), r.requireVolume(v) != nil:
 			continue
 		}
@@ -58,6 +60,15 @@ func (c *Cluster) listVolumes(r *request) (any, error) {
 
 func (v *volume) row() object {
 	row := object{"volid": v.id(), "content": v.content, "format": v.format, "size": v.size, "ctime": v.created.Unix()}
+	if v.backupOf != 0 {
+		row["vmid"], row["subtype"] = v.backupOf, strings.Split(v.name, "-")[1]
+	}
+	if v.notes != "" {
+		row["notes"] = v.notes
+	}
+	if v.protected {
+		row["protected"] = 1
+	}
 	if v.content != "images" {
 		return row
 	}
@@ -125,8 +136,12 @@ func (c *Cluster) volumeAttributes(r *request) (any, error) {
 		return nil, err
 	}
 	v := named.stored()
-	if v == nil {
-		return nil, failf("volume_size_info on '%s' failed - no format", named.id())
+	// This call activates nothing, so a file on a share that is away seems to be missing.
+	if v == nil || named.storage.offline[r.node.Name] {
+		if err := named.storage.checkOnline(r.node.Name); err != nil && !named.storage.fileBased() {
+			return nil, err
+		}
+		return nil, named.missingOnQuery()
 	}
 	if v.size == 0 {
 		return nil, failf("volume '%s' has size zero", v.id())
@@ -137,7 +152,33 @@ func (c *Cluster) volumeAttributes(r *request) (any, error) {
 	} else if v.content != "images" {
 		format = "raw"
 	}
-	return object{"path": v.path(), "format": format, "size": (size + 511) / 512 * 512, "used": v.used}, nil
+	reply := object{"path": v.path(), "format": format, "size": (size + 511) / 512 * 512, "used": v.used}
+	if v.content == "backup" {
+		reply["notes"], reply["protected"] = v.notes, flag(v.protected)
+	}
+	return reply, nil
+}
+
+func (c *Cluster) updateVolume(r *request) (any, error) {
+	named, err := r.namedVolume(r.node.Name, "volume")
+	if err != nil {
+		return nil, err
+	}
+	if err := r.requireVolume(named); err != nil {
+		return nil, err
+	}
+	if named.content != "backup" {
+		return nil, failf("only backups support attribute 'notes' or 'protected'")
+	}
+	v, err := r.activate(named.id())
+	if err != nil {
+		return nil, err
+	}
+	if r.has("notes") {
+		v.notes = r.text("notes")
+	}
+	v.protected = r.flagOr("protected", v.protected)
+	return nil, nil
 }
 
 func (c *Cluster) deleteVolume(r *request) (any, error) {
@@ -146,11 +187,15 @@ func (c *Cluster) deleteVolume(r *request) (any, error) {
 		return nil, err
 	}
 	id := named.storage.Name
-	if err := r.require("/storage/"+id, "Datastore.Allocate"); err != nil {
+	err = r.require("/storage/"+id, "Datastore.Allocate")
+	if named.backupOf != 0 {
+		err = cmp.Or(r.require("/storage/"+id, "Datastore.AllocateSpace"), r.require(vmPath(named.backupOf), "VM.Backup"))
+	}
+	if err != nil {
 		return nil, err
 	}
-	if named.vmid != 0 {
-		id = fmt.Sprintf("%d@%s", named.vmid, id)
+	if owner := cmp.Or(named.vmid, named.backupOf); owner != 0 {
+		id = fmt.Sprintf("%d@%s", owner, id)
 	}
 	upid := r.fork("imgdel", id, func(w *worker) error { return w.deleteVolume(named) })
 	if !r.has("delay") {
@@ -171,6 +216,9 @@ func (w *worker) deleteVolume(named *volume) error {
 	if err := w.work(1); err != nil {
 		return err
 	}
+	if err := named.storage.checkOnline(w.node.Name); err != nil {
+		return err
+	}
 	switch s := named.storage; {
 	case named.stored() != nil:
 		if err := w.free(named.stored()); err != nil {
@@ -178,11 +226,9 @@ func (w *worker) deleteVolume(named *volume) error {
 		}
 	case s.fileBased():
 		w.logf("disk image '%s' does not exist", named.path())
-	case s.Type == StorageZFS:
-		return failf("zfs error: cannot open '%s/%s': dataset does not exist", s.Name, named.key().name)
 	case s.Type == StorageRBD:
-		return failf("rbd error: rbd: error opening image %s: (2) No such file or directory", named.key().name)
-	default:
+		return named.missingOnQuery()
+	case s.Type == StorageLVM:
 		return failf("lvremove '%s/%s' error:   Failed to find logical volume \"%[1]s/%[2]s\"", s.volumeGroup(), named.name)
 	}
 	w.logf("Removed volume '%s'", named.id())

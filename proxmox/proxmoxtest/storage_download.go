@@ -62,7 +62,7 @@ func (c *Cluster) urlMetadata(r *request) (any, error) {
 }
 
 func (c *Cluster) download(r *request) (any, error) {
-	s, err := c.storageOn(r.node.Name, r.text("storage"))
+	s, err := c.activeStorage(r.node.Name, r.text("storage"))
 	switch {
 	case err != nil:
 		return nil, err
@@ -121,14 +121,15 @@ func (r *request) fetch(w *worker, v *volume) error {
 	if err := file.verify(w, r.text("checksum")); err != nil {
 		return err
 	}
+	temporary := fmt.Sprintf("%s.tmp_dwnl.%d", v.path(), w.task.pid)
 	if r.has("compression") {
-		unpacked, err := decompress(r.text("compression"), data)
+		unpacked, err := decompress(r.text("compression"), temporary, data)
 		if err != nil {
 			return err
 		}
 		file = spoolOf("", unpacked)
 	}
-	if err := file.fill(w, v, fmt.Sprintf("%s.tmp_dwnl.%d", v.path(), w.task.pid)); err != nil {
+	if err := file.fill(w, v, temporary); err != nil {
 		return failf("failed to verify file: %v", err)
 	}
 	if !v.storeFile() {
@@ -139,7 +140,7 @@ func (r *request) fetch(w *worker, v *volume) error {
 }
 
 // decompress leaves lzo and zst data as it is, for want of a decoder in the standard library.
-func decompress(method string, data []byte) (unpacked []byte, err error) {
+func decompress(method, file string, data []byte) (unpacked []byte, err error) {
 	var reader io.Reader = bytes.NewReader(data)
 	switch method {
 	case "gz":
@@ -154,7 +155,8 @@ func decompress(method string, data []byte) (unpacked []byte, err error) {
 		unpacked, err = io.ReadAll(io.LimitReader(reader, 64*mib+1))
 	}
 	if err != nil {
-		return nil, failf("decompression failed: %v", err)
+		program := map[string]string{"gz": "zcat", "bz2": "bzcat -q"}[method]
+		return nil, failf("command '%s %s' failed: exit code 1", program, file)
 	}
 	if int64(len(unpacked)) > 64*mib {
 		return nil, failf("decompression failed: the simulator unpacks at most 64 MiB")

@@ -37,11 +37,17 @@ func (w *worker) allocate(node string, s *storage, vmid int, format, name string
 		return nil, err
 	}
 	defer release()
+	full := s.full(node)
 	v, err := s.newDisk(node, vmid, format, name, size)
-	if err == nil {
-		w.logCreation(v)
+	if err != nil {
+		return nil, err
 	}
-	return v, err
+	if full {
+		v.remove()
+		return nil, v.noRoomToCreate(v.size)
+	}
+	w.logCreation(v)
+	return v, nil
 }
 
 // newDisk is allocate without the lock and the log.
@@ -122,19 +128,16 @@ func (s *storage) hasDisk(node string, vmid int, stem string) bool {
 	})
 }
 
-// resize sets a disk's size, rounded up to the storage's unit. Only thick LVM takes the space at once.
+// resize sets a disk's size, rounded up to the storage's unit.
 func (v *volume) resize(size int64) error {
-	s, unit := v.storage, kib
-	switch s.Type {
-	case StorageLVM, StorageLVMThin:
-		unit = 4 * mib
-	case StorageZFS, StorageRBD:
-		unit = mib
-	}
-	size = (size + unit - 1) / unit * unit
-	if s.Type == StorageLVM {
-		if free := s.SizeBytes - s.used(v.node); size-v.used > free {
-			return failf("not enough free space (%d < %d)", free/kib, (size-v.used)/kib)
+	s := v.storage
+	size = (size + s.unit() - 1) / s.unit() * s.unit()
+	if s.reserves() {
+		switch fits := size-v.used <= s.free(v.node); {
+		case !fits && v.size == 0:
+			return v.noRoomToCreate(size)
+		case !fits:
+			return v.noRoomToGrow(size)
 		}
 		v.used = size
 	}
@@ -149,6 +152,9 @@ func (w *worker) free(v *volume) error {
 		return err
 	}
 	defer release()
+	if v.protected {
+		return failf("cannot remove protected volume '%s' on '%s'", v.name, v.storage.Name)
+	}
 	if v.hasLinkedClones() {
 		return failf("base volume '%s' is still in use by linked clones", v.name)
 	}
@@ -192,19 +198,31 @@ func (w *worker) linkClone(base *volume, vmid int) (*volume, error) {
 	if s.fileBased() {
 		format = "qcow2"
 	}
-	v, err := s.newDisk(base.node, vmid, format, "", base.size)
+	full := s.full(base.node)
+	if full && s.Type == StorageLVMThin {
+		return nil, s.thinPoolFull("clone image", base.name)
+	}
+	v, err := s.newDisk(base.node, vmid, format, "", 0) // it reserves no space
 	if err != nil {
 		return nil, err
 	}
+	if full {
+		v.remove()
+		return nil, v.noRoomToCreate(base.size)
+	}
+	v.size = base.size
 	if v.base = base; base.isBase() && s.Type != StorageLVMThin {
 		v.name = base.key().name + "/" + v.name
 	}
 	return v, nil
 }
 
-// makeBase renames a disk for a template. Thick LVM has no base volumes, and keeps the name.
+// canBecomeBase is false on thick LVM, which has no base volumes.
+func (v *volume) canBecomeBase() bool { return v.storage.Type != StorageLVM && !v.isBase() }
+
+// makeBase renames a disk for a template.
 func (v *volume) makeBase() {
-	if v.storage.Type == StorageLVM || v.isBase() {
+	if !v.canBecomeBase() {
 		return
 	}
 	v.remove()
@@ -233,12 +251,16 @@ func (s *storage) list(node string) []*volume {
 }
 
 // disksOf returns the disks that a VM owns on the storages of a node, whether or not it refers to them.
-func (c *Cluster) disksOf(node string, vmid int) []*volume {
+func (c *Cluster) disksOf(node string, vmid int) ([]*volume, error) {
 	var owned []*volume
 	for _, s := range c.storages {
-		if s.enabledOn(node) && s.holds("images") {
-			owned = append(owned, slices.DeleteFunc(s.list(node), func(v *volume) bool { return v.vmid != vmid })...)
+		if !s.enabledOn(node) || !s.holds("images") {
+			continue
 		}
+		if err := s.checkOnline(node); err != nil {
+			return nil, err
+		}
+		owned = append(owned, slices.DeleteFunc(s.list(node), func(v *volume) bool { return v.vmid != vmid })...)
 	}
-	return owned
+	return owned, nil
 }

@@ -38,7 +38,7 @@ func (c *Cluster) listStorages(r *request) (any, error) {
 			continue
 		}
 		row := s.status(r.node.Name)
-		if row["storage"] = s.Name; s.enabledOn(r.node.Name) {
+		if row["storage"] = s.Name; s.activeOn(r.node.Name) {
 			row["used_fraction"] = float64(s.used(r.node.Name)) / float64(s.SizeBytes)
 		}
 		rows = append(rows, row)
@@ -56,12 +56,12 @@ func (c *Cluster) storageStatus(r *request) (any, error) {
 
 func (s *storage) status(node string) object {
 	var total, used int64
-	if s.enabledOn(node) {
+	if s.activeOn(node) {
 		total, used = s.SizeBytes, s.used(node)
 	}
 	return object{
 		"type": s.Type, "content": strings.Join(s.Content, ","), "shared": flag(s.Shared),
-		"enabled": flag(s.enabledOn(node)), "active": flag(s.enabledOn(node)),
+		"enabled": flag(s.enabledOn(node)), "active": flag(s.activeOn(node)),
 		"total": total, "used": used, "avail": total - used,
 	}
 }

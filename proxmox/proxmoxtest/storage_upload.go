@@ -27,7 +27,7 @@ func (c *Cluster) upload(r *request) (any, error) {
 	if nodeName == "localhost" {
 		nodeName = r.via.Name
 	}
-	s, err := c.storageOn(nodeName, r.text("storage"))
+	s, err := c.activeStorage(nodeName, r.text("storage"))
 	switch {
 	case err != nil:
 		return nil, err

@@ -67,6 +67,12 @@ type volume struct {
 	blank bool
 	// contents numbers a disk's data.
 	contents int
+
+	// backupOf is the VMID in a backup's name. Its archive is nil unless the cluster made it.
+	backupOf  int
+	archive   *archive
+	notes     string
+	protected bool
 }
 
 func (v *volume) id() string { return v.storage.Name + ":" + v.name }
@@ -117,6 +123,7 @@ func (s *storage) volumeGroup() string {
 var (
 	fileDiskName  = regexp.MustCompile(`^(?:\d+/[^/\s]+/)?(\d+)/[^/\s]+\.(raw|qcow2|vmdk)$`)
 	blockDiskName = regexp.MustCompile(`^(?:base-\d+-[^/\s]+/)?(?:vm|base)-(\d+)-[^/\s]+$`)
+	backupName    = regexp.MustCompile(`^backup/vzdump-(?:qemu|lxc)-(\d+)-[^/]*\.((?:vma|tar)(?:\.\w+)?)$`)
 	plainFileName = regexp.MustCompile(`^(?:(iso)/[^/]+\.(?i:iso|img)|(vztmpl)/[^/]+\.tar(?:\.(?:gz|xz|zst|bz2))?|` +
 		`(snippets|backup)/[^/]+|(import)/[a-zA-Z0-9.+=_ -]+\.(?:ova|ovf|qcow2|raw|vmdk))$`)
 )
@@ -146,6 +153,10 @@ func (s *storage) parseVolume(node, name string) (*volume, error) {
 	extension := strings.TrimPrefix(path.Ext(name), ".")
 	formats := map[string]string{"iso": "iso", "snippets": "snippet", "vztmpl": "t" + extension}
 	v.format = cmp.Or(formats[v.content], extension)
+	if m := backupName.FindStringSubmatch(name); m != nil {
+		v.backupOf, _ = strconv.Atoi(m[1])
+		v.format = m[2]
+	}
 	return v, nil
 }
 
@@ -253,7 +264,7 @@ func (c *Cluster) Volumes() []Volume {
 }
 
 // Leaks returns the disks and files that were made through the API and that no VM refers to, in its config, its
-// pending changes or a snapshot. An uploaded image that was imported counts too, until it is deleted.
+// pending changes or a snapshot. An uploaded image that was imported counts too, until it is deleted. A backup does not.
 func (c *Cluster) Leaks() []Volume {
 	c.enter()
 	defer c.leave()
@@ -265,7 +276,7 @@ func (c *Cluster) Leaks() []Volume {
 			}
 		}
 	}
-	leaks := slices.DeleteFunc(c.allVolumes(), func(v *volume) bool { return v.preset || referenced[v] })
+	leaks := slices.DeleteFunc(c.allVolumes(), func(v *volume) bool { return v.preset || v.archive != nil || referenced[v] })
 	return exportVolumes(leaks, (*volume).export)
 }
 

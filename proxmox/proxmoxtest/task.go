@@ -44,8 +44,8 @@ type task struct {
 
 // taskFault is the part of a Fault that acts on a task.
 type taskFault struct {
-	failure, warning string
-	kill             bool
+	failure, lateFailure, hotplugFailure, warning string
+	kill                                          bool
 }
 
 type taskTable struct {
@@ -118,6 +118,9 @@ func (w *worker) runTask(run func(*worker) error) {
 	err := run(w)
 	if err == nil {
 		err = w.work(1)
+	}
+	if err == nil && t.fault.lateFailure != "" {
+		err = failf("%s", t.fault.lateFailure)
 	}
 	if t.fault.warning != "" {
 		w.warnf("%s", t.fault.warning)

@@ -77,6 +77,16 @@ func (t *task) listRow() object {
 	return row
 }
 
+// nodeListRow does not split the token from the user while the task runs.
+func (t *task) nodeListRow() object {
+	row := t.listRow()
+	if t.running() {
+		row["user"], row["saved"] = t.User, "0"
+		delete(row, "tokenid")
+	}
+	return row
+}
+
 func (c *Cluster) taskStatus(r *request) (any, error) {
 	t, err := r.existingTask("Sys.Audit")
 	if err != nil {
@@ -150,7 +160,7 @@ func (c *Cluster) listTasks(r *request) (any, error) {
 			continue
 		}
 		if total++; total > r.number("start") && len(rows) < r.limit() {
-			rows = append(rows, t.listRow())
+			rows = append(rows, t.nodeListRow())
 		}
 	}
 	if total > 0 {

@@ -84,18 +84,23 @@ func (w *worker) exitIfDead() {
 }
 
 // work spends a share, from 0 to 1, of the task's time. It is where a test's fault strikes, so every task calls it
-// before its first lasting effect, and undoes what it began when it fails. In a handler it does nothing.
+// where the real one is likely to fail, and then undoes what that one would. In a handler it does nothing.
 func (w *worker) work(share float64) error {
-	t := w.task
-	if t == nil {
+	if w.task == nil {
 		return nil
 	}
-	d := min(time.Duration(share*float64(t.duration)), t.duration-t.spent)
-	t.spent += d
-	if err := w.sleep(d); err != nil {
+	if err := w.spend(share); err != nil {
 		return err
 	}
-	return t.strike()
+	return w.task.strike()
+}
+
+// spend is work for a task's step that no fault strikes.
+func (w *worker) spend(share float64) error {
+	t := w.task
+	d := min(time.Duration(share*float64(t.duration)), t.duration-t.spent)
+	t.spent += d
+	return w.sleep(d)
 }
 
 // logf adds to the task's log. In a handler it does nothing.

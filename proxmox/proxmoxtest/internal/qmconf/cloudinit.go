@@ -17,7 +17,7 @@ const (
 	nodeSearchDomain = "example.test"
 )
 
-// ValidSSHKeys reports whether each line of a percent-encoded sshkeys value holds a public key.
+// ValidSSHKeys reports whether each line of a percent-encoded sshkeys value holds a public key. A comment does not.
 func ValidSSHKeys(encoded string) bool {
 	for _, line := range sshKeys(encoded) {
 		fields := strings.Fields(line)
@@ -30,7 +30,7 @@ func ValidSSHKeys(encoded string) bool {
 			length := uint64(binary.BigEndian.Uint32(blob))
 			return 4+length < uint64(len(blob)) && slices.Contains(fields, string(blob[4:4+length]))
 		}
-		if !strings.HasPrefix(fields[0], "#") && !slices.ContainsFunc(fields, holdsKey) {
+		if strings.HasPrefix(fields[0], "#") || !slices.ContainsFunc(fields, holdsKey) {
 			return false
 		}
 	}

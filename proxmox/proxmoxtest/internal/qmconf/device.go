@@ -24,11 +24,6 @@ func PrintBootOrder(devices []string) string {
 	return "order=" + strings.Join(devices, ";")
 }
 
-// NormalTags returns tags as a write stores them: lower case, sorted, each once.
-func NormalTags(list string) string {
-	return strings.Join(slices.Compact(slices.Sorted(slices.Values(Split(strings.ToLower(list))))), ";")
-}
-
 func netRule() rule {
 	models := oneOf("e1000 e1000-82540em e1000-82544gc e1000-82545em e1000e i82551 i82557b i82559er ne2k_isa ne2k_pci " +
 		"pcnet rtl8139 virtio vmxnet3")

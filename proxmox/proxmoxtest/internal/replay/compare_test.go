@@ -12,13 +12,14 @@ import (
 	"strings"
 )
 
-// generated matches the values that a server makes up: the middle of a UPID, a UUID, a MAC, a digest or spool name.
+// generated matches the values that a server makes up: the middle of a UPID, a UUID, a MAC, a digest or spool name, the
+// time in a backup's name.
 var generated = regexp.MustCompile(`[0-9A-F]{8}:[0-9A-F]{8}:[0-9A-F]{8}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|` +
-	`(?i:BC:24:11(?::[0-9A-F]{2}){3})|\b[0-9a-f]{32,64}\b`)
+	`(?i:BC:24:11(?::[0-9A-F]{2}){3})|\b[0-9a-f]{32,64}\b|\d{4}(?:_\d\d){2}-\d\d(?:_\d\d){2}`)
 
 // unstable matches text that depends on the clock, on chance or on the build of the software.
 var unstable = regexp.MustCompile(`creation-qemu=[\d.]+,ctime=\d+|^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d|duration [\d:]+|` +
-	`(?:10\.99|127\.0)\.0\.`)
+	`(?:10\.99|127\.0)\.0\.|vzdumptmp\d+|tmp_dwnl\.\d+`)
 
 // figures are compared by their JSON type alone: measurements, times, secrets and facts about the host.
 var figures = strings.Fields(`used used_fraction avail available free cpu mem memhost disk uptime pid pstart starttime
@@ -155,6 +156,12 @@ func isFigure(name string, in map[string]any) bool {
 	if _, isText := in[name].(string); isText && name == "cpu" { // in a config it is the processor type
 		return false
 	}
+	if name == "size" && (in["content"] == "backup" || in["protected"] != nil) { // a stand-in wrote the recorded archives
+		return true
+	}
+	if in[name] == "<SECRET>" {
+		return true
+	}
 	return slices.Contains(figures, name) || name == "maxdisk" && in["type"] == "node" || in[name] == "<TOKEN-SECRET>"
 }
 
@@ -173,7 +180,7 @@ func (b *bindings) diffLists(at string, want, got []any) (differences []string) 
 		}
 		for _, name := range []string{"volid", "key", "id", "storage", "vmid"} {
 			if value := field(row, name); value != nil {
-				return fmt.Sprint(value)
+				return generated.ReplaceAllString(fmt.Sprint(value), "#")
 			}
 		}
 		return ""

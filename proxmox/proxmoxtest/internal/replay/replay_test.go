@@ -161,6 +161,12 @@ func (p *player) arrange(e exchange) {
 		p.links.Clear()
 		p.condition, p.undo = e.Condition, p.bringAbout(e.Condition)
 	}
+	if e.Timing == "while the disks are being restored" {
+		time.Sleep(40 * time.Millisecond)
+	}
+	if strings.HasSuffix(e.Path, "/vzdump") { // an archive is named after its second
+		time.Sleep(time.Second)
+	}
 	if slices.Contains(statisticsCycleBefore[p.scenario], e.line) {
 		p.cluster.RefreshStatistics()
 	}

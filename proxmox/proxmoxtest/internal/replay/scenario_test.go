@@ -33,7 +33,7 @@ func recordedCluster(scenario string, version proxmoxtest.Version) proxmoxtest.C
 	}
 	only2 := directory("only2", "/srv/only2", "iso images")
 	only2.Nodes = []string{"pve2"}
-	return proxmoxtest.Config{
+	cfg := proxmoxtest.Config{
 		Version: version, InMemory: true, BareErrors: scenario == oldServer,
 		Nodes: []proxmoxtest.Node{
 			{Name: "pve1", CPUs: 2, MemoryBytes: 25273536512}, {Name: "pve2", CPUs: 2, MemoryBytes: 25273536512},
@@ -46,6 +46,10 @@ func recordedCluster(scenario string, version proxmoxtest.Version) proxmoxtest.C
 		},
 		Timing: recordedTiming(0),
 	}
+	if slices.Contains(dayTwoScenarios, scenario) {
+		return dayTwoCluster(cfg)
+	}
+	return cfg
 }
 
 // recordedTiming has no statistics cycle: the recordings do not say when one fell, so statisticsCycleBefore does.
@@ -58,8 +62,9 @@ func recordedTiming(sshDelay time.Duration) proxmoxtest.Timing {
 
 // statisticsCycleBefore lists the lines before which the real cluster had published its statistics.
 var statisticsCycleBefore = map[string][]int{
-	"types":        {12},
-	"node-offline": {7},
+	"types":             {12},
+	"node-offline":      {7},
+	"vm-backup-restore": {28, 38, 42},
 }
 
 // lostTheRace lists the lines that are sent a moment after their rivals, since the recorded order is that of the answers.
@@ -79,6 +84,10 @@ func (p *player) bringAbout(condition string) (undo func()) {
 	case "each ssh login to pve2 takes 2.5 s longer":
 		c.SetTiming(recordedTiming(2500 * time.Millisecond))
 		return func() { c.SetTiming(recordedTiming(0)) }
+	case "a web server on the node has a 4 MiB image as qcow2 and raw, plain and packed, and tiny.tar.gz":
+		p.serveImages()
+	case "the archive cannot be read to its end":
+		return c.AddFault(proxmoxtest.Fault{FailTask: "exit code 2"})
 	case "pve2 is off the network; pve1 keeps quorum":
 		require.NoError(p.t, c.SetNodeDown("pve2", true))
 		return func() { require.NoError(p.t, c.SetNodeDown("pve2", false)) }
@@ -113,6 +122,9 @@ var exceptions = []exception{
 	{"upload-late-crlf", []int{7, 8, 16, 17, 18, 20, 22, 23, 24, 25, 30},
 		"A race between two tasks. The simulator always gives the worst ending, that of lines 1 to 5 and 10 to 14."},
 	{"clone-concurrent", []int{90}, "a statistics cycle fell while ten clones ran, and caught each at another step"},
+	{"download-compressed", []int{58, 59},
+		"The standard library has no zstd, so the packed and the unpacked file have one checksum here. With gzip they differ."},
+	{"download-compressed", []int{63}, "The recorded web server named no content type, and that of ServeURL always does."},
 }
 
 func isException(scenario string, line int) bool {
