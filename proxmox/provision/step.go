@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 )
 
@@ -12,6 +13,9 @@ type step struct {
 	phase   Phase
 	changes []Change
 	summary string // for events; the first change's description if unset
+	// writes and disk are what the step does to the config and to a disk, for the dry run.
+	writes []proxmox.ConfigChange
+	disk   disks.Step
 	// storageLockKey names the storage whose lock the step's task takes.
 	storageLockKey string
 	do             func(context.Context, env) (result, error)

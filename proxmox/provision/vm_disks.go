@@ -21,7 +21,7 @@ func (g *desired) prepareDisks(s *observed) ([]step, error) {
 		if s.config.Template && s.Mark.Built { // linked clones depend on its volumes as they are
 			change.Impact = NeedsReplacement
 		}
-		next := step{phase: PhaseDisks, changes: []Change{change}, do: func(ctx context.Context, e env) (result, error) {
+		next := step{phase: PhaseDisks, changes: []Change{change}, disk: d, do: func(ctx context.Context, e env) (result, error) {
 			if d.Kind == disks.StepImport && d.Import == s.image {
 				found, res, err := g.Source.(Image).fetch(ctx, e, s)
 				if found == "" || err != nil {

@@ -152,7 +152,7 @@ func (g *desired) finish(s *observed) ([]step, error) {
 // bootFromDisk is for a VM that was created empty: Proxmox never adds a disk to the boot order.
 func (g *desired) bootFromDisk(s *observed) ([]step, error) {
 	next := s.config.Clone()
-	if _, cloned := g.Source.(Template); !cloned && !s.Mark.Built && g.boot == "" {
+	if _, cloned := g.Source.(Template); !cloned && !s.Mark.Built {
 		slot := g.firstDiskSlot()
 		if _, exists := next.Disks.Get(slot); exists && !slices.Contains(next.Boot, string(slot)) {
 			next.Boot = slices.Insert(next.Boot, 0, string(slot))

@@ -41,6 +41,7 @@ func (g *desired) updateSteps(s *observed, phase Phase, next *proxmox.VMConfig, 
 	return []step{{
 		phase:   phase,
 		changes: changes,
+		writes:  diff,
 		summary: cmp.Or(summary, "set "+strings.Join(keys, ", ")),
 		do:      func(ctx context.Context, e env) (result, error) { return g.update(ctx, e, s, next) },
 	}}
