@@ -75,9 +75,9 @@ func readCustom(custom []byte) (parts []part, docs []*yaml.Node, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	var l linter // one for all parts, which share the limits
 	for _, p := range all {
 		p.body = bytes.TrimPrefix(p.body, []byte(byteOrderMark))
-		var l linter
 		doc := l.part(p)
 		if l.dropped != nil {
 			return nil, nil, cannotCombine("%s", l.dropped)

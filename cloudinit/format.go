@@ -18,15 +18,18 @@ const (
 	maxUserDataBytes = 4 << 20
 	// maxDepth is the deepest nesting of YAML lists and maps.
 	maxDepth = 64
+	// maxEntries is how many entries the YAML lists and maps of one user-data may have, in all its parts.
+	maxEntries = 100_000
 )
 
 const (
-	tooLarge      = "is larger than the limit of 4 MiB"
-	tooDeep       = "is nested deeper than the limit of 64 levels"
-	byteOrderMark = "\ufeff"
-	jinjaHeader   = "## template: jinja"
-	gzipMagic     = "\x1f\x8b"
-	mimeWindow    = 4096 // how far cloud-init looks for MIME-Version
+	tooLarge       = "is larger than the limit of 4 MiB"
+	tooDeep        = "is nested deeper than the limit of 64 levels"
+	tooManyEntries = "has more than the limit of 100,000 entries in its lists and maps"
+	byteOrderMark  = "\ufeff"
+	jinjaHeader    = "## template: jinja"
+	gzipMagic      = "\x1f\x8b"
+	mimeWindow     = 4096 // how far cloud-init looks for MIME-Version
 )
 
 // format is a kind of user-data. The values read well in a sentence.

@@ -59,8 +59,8 @@ const maxFindings = 100
 // in order of place. It looks inside gzip, MIME and jinja templates, and has nothing to say of valid scripts, Ignition
 // or Talos configs. It checks headers, YAML, key names and commonly misread values, not cloud-init's whole schema.
 //
-// Input beyond 4 MiB after decompression or 64 levels of nesting, or an alias bomb, gets one error. At most 100
-// warnings and 100 errors are returned.
+// Input beyond 4 MiB after decompression, 64 levels of nesting or 100,000 entries of lists and maps, or an alias
+// bomb, gets one error. At most 100 warnings and 100 errors are returned.
 func Lint(userData []byte) []Finding {
 	var l linter
 	l.userData(userData)
@@ -74,6 +74,7 @@ type linter struct {
 	dropped          *Finding // the first reason why cloud-init would ignore a whole document
 	checked          map[use]bool
 	partNumber       int
+	entries          int  // of the lists and maps in the parts so far
 	branches         bool // the document is a template with statements, so not all of its lines are there at once
 }
 
@@ -179,6 +180,9 @@ func (l *linter) mime(data []byte) {
 			p.body = l.withoutMark(p.body)
 		}
 		l.part(p)
+		if l.entries > maxEntries {
+			return
+		}
 	}
 }
 

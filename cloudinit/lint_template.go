@@ -30,8 +30,9 @@ func (l *linter) template(data []byte) *yaml.Node {
 	switch f := detect(masked); {
 	case f == formatConfig && statements:
 		// Branches and loops decide what the YAML is, so a fault in this reading of it proves nothing.
-		var trial linter
+		trial := linter{entries: l.entries}
 		if trial.parse(masked) == nil || trial.dropped != nil {
+			l.hasRoomFor(masked)
 			return nil
 		}
 		l.branches = true

@@ -28,14 +28,13 @@ const (
 var (
 	errorLine      = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor  = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
-	lineBreak      = regexp.MustCompile("\r\n|[\r\n\u0085\u2028\u2029]")
 	lookalikeBlank = regexp.MustCompile(`(?m)^( *|[ -]*[\w-]+:| *-)[\t\x{a0}\x{2000}-\x{200b}\x{202f}\x{3000}]`)
 	safeName       = regexp.MustCompile(`^[A-Za-z][A-Za-z_ -]{0,38}[0-9]?$`)
 )
 
 // parse returns the top-level map, or nil when the document is empty or too broken to go through.
 func (l *linter) parse(data []byte) *yaml.Node {
-	if !l.readableText(data) {
+	if !l.readableText(data) || !l.hasRoomFor(data) {
 		return nil
 	}
 	data = jsonEscape.ReplaceAllFunc(data, withoutJSONEscape)
@@ -65,6 +64,20 @@ func (l *linter) parse(data []byte) *yaml.Node {
 	l.tabs(data, root)
 	l.walk(root, map[string]bool{})
 	return root
+}
+
+// hasRoomFor counts a document's entries towards the limit.
+func (l *linter) hasRoomFor(data []byte) bool {
+	entries, tooDeepLine := countEntries(data, maxEntries-l.entries)
+	if tooDeepLine > 0 {
+		l.drop(tooDeepLine, "the YAML "+tooDeep, "flatten it")
+		return false
+	}
+	l.entries += entries
+	if l.entries > maxEntries {
+		l.drop(0, "the YAML "+tooManyEntries, "put long lists in a file, with write_files")
+	}
+	return l.entries <= maxEntries
 }
 
 // jsonEscape finds what JSON encoders write and cloud-init reads, but Go's reader refuses: \/ and surrogate pairs.
@@ -160,7 +173,9 @@ func (l *linter) tabs(data []byte, root *yaml.Node) {
 	}
 	nodes := flatten(root, nil)
 	var last *yaml.Node // the last node that starts before the tab
-	for i, line := range lineBreak.Split(string(data), -1) {
+	i := -1
+	for line := range strings.SplitSeq(lineBreaks.Replace(string(data)), "\n") {
+		i++
 		before, _, found := strings.Cut(line, "\t")
 		column := utf8.RuneCountInString(before) + 1
 		for len(nodes) > 0 && (nodes[0].Line <= i || nodes[0].Line == i+1 && nodes[0].Column < column) {

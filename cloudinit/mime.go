@@ -12,6 +12,7 @@ import (
 	"net/textproto"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 const (
@@ -107,7 +108,7 @@ func (r *mimeReader) leaf(p part, body io.Reader) error {
 	}
 	switch strings.ToLower(p.header.Get("Content-Transfer-Encoding")) {
 	case "base64":
-		data, err = base64.StdEncoding.AppendDecode(nil, bytes.Join(bytes.Fields(data), nil))
+		data, err = base64.StdEncoding.AppendDecode(nil, bytes.Map(withoutBlanks, data))
 	case "quoted-printable":
 		data, err = io.ReadAll(quotedprintable.NewReader(bytes.NewReader(data)))
 	default:
@@ -131,6 +132,13 @@ func (r *mimeReader) leaf(p part, body io.Reader) error {
 	}
 	r.parts = append(r.parts, p)
 	return nil
+}
+
+func withoutBlanks(r rune) rune {
+	if unicode.IsSpace(r) {
+		return -1
+	}
+	return r
 }
 
 // writeMIME encodes every part as base64, since cloud-init drops a part with raw non-ASCII text. That also makes a
