@@ -67,7 +67,12 @@ func (t target) check(ctx context.Context, want Conditions) (Report, error) {
 		return report, nil
 	}
 	if want.needsAgent() {
-		if err := t.checkInside(ctx, want, &report); err != nil || report.Waiting != "" {
+		err := t.checkInside(ctx, want, &report)
+		if errors.Is(err, ErrCannotTell) {
+			// A freeze that ended just after it made the agent refuse has left no trace, so only a second refusal counts.
+			err = t.checkInside(ctx, want, &report)
+		}
+		if err != nil || report.Waiting != "" {
 			return report, err
 		}
 	}

@@ -17,7 +17,7 @@ type Conditions struct {
 	// Agent asks that the guest agent answers. That proves little: it also answers when cloud-init has failed.
 	Agent bool
 	// Address asks that a NIC of the VM's config has an address of this family, other than a link-local one.
-	// NICs are matched by MAC, so the interfaces of containers in the guest neither count nor delay.
+	// An address on a bridge, bond or VLAN in the guest counts. The interfaces of containers neither count nor delay.
 	Address Family
 	// CloudInit asks that cloud-init has finished. Warnings do not stand in the way; see [Report.CloudInit].
 	CloudInit bool
