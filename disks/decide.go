@@ -3,7 +3,8 @@ package disks
 import (
 	"cmp"
 	"slices"
-	"strings"
+
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // stepFor returns the next step that one want needs, or the zero Step. Boot has been resolved.
@@ -102,7 +103,7 @@ func (p *planner) adjust(w Want, d Drive) (Step, error) {
 	volume, managed := d.Volume()
 	size, measured := d.Size()
 	resize := w.Size > 0 && w.sized()
-	if resize && measured && size > w.Size.roundUp(largestExtent) {
+	if resize && measured && size.Exceeds(w.Size) {
 		return Step{}, &ShrinkError{Slot: w.Slot, Have: size, Want: w.Size}
 	}
 	step := Step{Kind: StepSetOptions, Slot: w.Slot, Volume: volume, Options: w.Options}
@@ -111,7 +112,7 @@ func (p *planner) adjust(w Want, d Drive) (Step, error) {
 	case err != nil:
 		return Step{}, err
 	case len(changed) > 0:
-		step.NeedsStop = !w.sized() || slices.ContainsFunc(changed, isCold)
+		step.NeedsStop = !w.sized() || slices.ContainsFunc(changed, needsRestart)
 		return step, nil
 	case !managed && (w.Storage != "" || resize && size < w.Size):
 		return Step{}, refuse("%s: Proxmox can neither move nor resize the passed-through disk %s", w.Slot, d.File())
@@ -126,9 +127,6 @@ func (p *planner) adjust(w Want, d Drive) (Step, error) {
 	}
 	return Step{}, nil
 }
-
-// largestExtent is how far a storage rounds a size up: LVM to 4 MiB, ZFS to 1 MiB. A disk within that is not too large.
-const largestExtent = 4 * MiB
 
 // changes lists the options of d that the step would change.
 func (s Step) changes(d Drive) ([]string, error) {
@@ -146,16 +144,28 @@ func (s Step) changes(d Drive) ([]string, error) {
 				d.slot, fixed[0], old)
 		}
 	}
-	return changedOptions(d, edited), nil
+	return changedOptions(d, edited.spellingDefaultsLike(d)), nil
 }
 
-// isCold reports whether Proxmox leaves a change of this option pending on a running VM.
-func isCold(option string) bool {
-	return slices.Contains(strings.Fields("aio cache discard iothread product queues ro ssd vendor"), option)
+// spellingDefaultsLike undoes the edits to old that only spell out a default, or leave one out. Proxmox would take
+// them for changes, and some would wait for a restart.
+func (d Drive) spellingDefaultsLike(old Drive) Drive {
+	for _, name := range changedOptions(old, d) {
+		reverted := d.without(name)
+		if value, ok := old.Option(name); ok {
+			reverted.text += "," + name + "=" + value
+		}
+		if qemuconf.Equivalent(string(d.slot), d.text, reverted.text) {
+			d = reverted
+		}
+	}
+	return d
 }
+
+func needsRestart(option string) bool { return !qemuconf.LiveDriveOption(option) }
 
 func (p *planner) hotplugs(slot Slot) bool {
-	return !p.have.noHotplug && (slot.Bus() == SCSI || slot.Bus() == VirtIO)
+	return !p.have.noHotplug && qemuconf.HotplugsSlot(string(slot))
 }
 
 // checkOurs refuses a drive that is no disk, or another VM's.

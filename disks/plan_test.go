@@ -1,6 +1,7 @@
 package disks_test
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -155,9 +156,47 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 	}
 }
 
+func TestWhatAStorageAddsIsNoShrink(t *testing.T) {
+	for _, c := range []struct {
+		have   string
+		want   disks.Size
+		shrink bool
+	}{
+		{"3145736K", 3 * gib, false}, {"3149208K", 3 * gib, false}, {"1028M", 1025 * mib, false}, {"2272M", 2252 * mib, false},
+		{"2304M", 2180 * mib, false}, {"2252M", 2 * gib, true}, {"2G", 1536 * mib, true}, {"3105M", 3 * gib, true},
+	} {
+		plan, err := disks.NewPlan(100, vm("scsi1: lvm:vm-100-disk-1,size="+c.have), wants{{Slot: "scsi1", Size: c.want}})
+		assert.Empty(t, plan, c)
+		assert.Equal(t, c.shrink, err != nil, "%v: %v", c, err)
+		assert.Equal(t, c.shrink, errors.As(err, new(*disks.ShrinkError)), c)
+	}
+}
+
+func TestALINSTORVolumeHasItsOwnerAtTheEnd(t *testing.T) {
+	grow := wants{{Slot: "scsi1", Size: 2 * gib}}
+	_, err := disks.NewPlan(100, vm("scsi1: drbd:pm-4e5f6a7b_9999,size=1G"), grow)
+	assert.ErrorIs(t, err, disks.ErrForeign)
+	plan, err := disks.NewPlan(100, vm("scsi1: drbd:pm-4e5f6a7b_100,size=1G"), grow)
+	require.NoError(t, err)
+	assert.Len(t, plan, 1)
+}
+
+func TestOnlyAnOptionThatTheGuestWouldMissNeedsAStop(t *testing.T) {
+	have := vm("scsi1: lvm:vm-100-disk-1,iothread=0,size=1G")
+	for want, options := range map[string]disks.Options{
+		"scsi1: set options (serial=a) [needs the VM stopped]": {Serial: "a"},
+		"scsi1: set options (backup=0)":                        {Backup: new(false), SSD: new(false)},
+		"no changes":                                           {Backup: new(true), SSD: new(false), Clear: []string{"iothread"}},
+	} {
+		plan, err := disks.NewPlan(100, have, wants{{Slot: "scsi1", Options: options}})
+		require.NoError(t, err)
+		assert.Equal(t, want, plan.String())
+	}
+}
+
 func TestRefusalsAreTyped(t *testing.T) {
-	_, err := disks.NewPlan(100, vm(), wants{{Slot: disks.Boot, Size: 2*gib - 4*mib}})
-	assert.Equal(t, &disks.ShrinkError{Slot: "scsi0", Have: 2 * gib, Want: 2*gib - 4*mib}, err)
+	_, err := disks.NewPlan(100, vm(), wants{{Slot: disks.Boot, Size: 2*gib - 256*mib}})
+	assert.Equal(t, &disks.ShrinkError{Slot: "scsi0", Have: 2 * gib, Want: 2*gib - 256*mib}, err)
 	_, err = disks.NewPlan(100, vm(), wants{{Slot: "virtio0", Size: 20 * gib}})
 	assert.Equal(t, &disks.AmbiguousError{Slot: "virtio0", Boot: "scsi0"}, err)
 	_, err = disks.NewPlan(100, vm("scsi1: "+csiVolume), wants{{Slot: "scsi1"}})

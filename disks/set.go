@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 )
 
 // Set is the drives of one VM, with what its config says about booting and hot-plugging them.
@@ -36,8 +37,7 @@ func FromConfig(config map[string]string) Set {
 		return config[device] == "" && !Slot(device).Valid()
 	})
 
-	hotplug := config["hotplug"]
-	s.noHotplug = hotplug != "" && hotplug != "1" && !slices.Contains(propstr.List(hotplug), "disk")
+	s.noHotplug = !qemuconf.Hotplugs(config["hotplug"], "disk")
 	return s
 }
 

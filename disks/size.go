@@ -135,3 +135,15 @@ func unmarshal[T any](into *T, text []byte, parse func(string) (T, error)) (err 
 	*into = value
 	return nil
 }
+
+// Exceeds reports whether a volume of this size is larger than wanted by more than a storage adds. Storages round up:
+// ZFS to 1 MiB at most, LVM to its extents, and LINSTOR gives what its metadata leaves of a further extent. So up to
+// 32 MiB more is not too large, nor is the next multiple of 64, 128 or 256 MiB.
+func (s Size) Exceeds(wanted Size) bool {
+	for extent := 64 * MiB; extent <= 256*MiB; extent *= 2 {
+		if s == wanted.roundUp(extent) {
+			return false
+		}
+	}
+	return s-wanted > 32*MiB
+}

@@ -36,7 +36,8 @@ type Step struct {
 	Size    Size     // the size to create or grow to; for an import, the wanted size if there is one
 	Options Options  // the wanted options
 
-	// NeedsStop says that a running VM cannot take the step: Proxmox would refuse it or leave it pending.
+	// NeedsStop says that a running VM cannot take the step: Proxmox would refuse it or leave it pending, or the
+	// guest would not see it.
 	NeedsStop bool
 	// DestroysData says that the step deletes data of which it keeps no copy.
 	DestroysData bool
@@ -177,6 +178,9 @@ func (s Step) drive(subject Drive) (d Drive, err error) {
 	}
 	if err != nil {
 		return d, refuse("%s: %w", s.Slot, err)
+	}
+	if s.Kind == StepSetOptions {
+		d = d.spellingDefaultsLike(subject)
 	}
 	return d, nil
 }

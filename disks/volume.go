@@ -14,9 +14,10 @@ var (
 	storageID = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9_.-]*[A-Za-z0-9]$`)
 
 	// File storages keep a VM's images in a folder named for it, whatever the files are called. The others put the
-	// VMID in the name. A linked clone has its base in front.
+	// VMID in the name. A linked clone has its base in front. LINSTOR has the VMID at the end.
 	ownedName = regexp.MustCompile(
-		`^(?:\d+/[^/]+/)?(\d+)/[^/]+$|^(?:base(?:vol)?-\d+-[^/]+/)?(?:vm|base|subvol|basevol)-(\d+)-[^/]+$`)
+		`^(?:\d+/[^/]+/)?(\d+)/[^/]+$|^(?:base(?:vol)?-\d+-[^/]+/)?(?:vm|base|subvol|basevol)-(\d+)-[^/]+$|` +
+			`^pm-[0-9a-f]{8}_(\d+)$`)
 	linkedName = regexp.MustCompile(`^(?:\d+/[^/]+/\d+|base(?:vol)?-\d+-[^/]+)/[^/]+$`)
 )
 
@@ -43,13 +44,14 @@ func (v VolumeID) Name() string {
 }
 
 // Owner returns the VMID that the volume belongs to, and with which Proxmox destroys it. For a linked clone that is
-// the clone, not the template. ISOs, iSCSI LUNs and the names of third-party plugins show no owner.
+// the clone, not the template. ISOs, iSCSI LUNs and the names of third-party plugins other than LINSTOR's
+// show no owner.
 func (v VolumeID) Owner() (int, bool) {
 	match := ownedName.FindStringSubmatch(v.Name())
 	if match == nil {
 		return 0, false
 	}
-	vmid, err := strconv.Atoi(match[1] + match[2])
+	vmid, err := strconv.Atoi(strings.Join(match[1:], ""))
 	if err != nil {
 		return 0, false
 	}

@@ -36,7 +36,8 @@ type Want struct {
 	// Import fills the slot, if it is empty, with a copy of this image or of another VM's volume.
 	Import VolumeID
 
-	// ImportStorage is a file-based storage on which to unpack an OVA, needed when Storage is not one.
+	// ImportStorage is a file-based storage for VM images, on which to unpack an OVA. It is needed when the OVA's own
+	// storage takes no VM images, as a default "local" does not.
 	ImportStorage string
 
 	// From says "move it": the disk in this slot, or [Boot], goes to Slot. Options that the new bus lacks are dropped.
