@@ -47,35 +47,63 @@ func (e *AgentError) Error() string {
 func (e *AgentError) Is(target error) bool {
 	switch target {
 	case ErrAgentBlocked:
-		return strings.Contains(e.Message, "has been disabled")
+		return strings.Contains(e.Message, "has been disabled") && !e.namesFreeze()
 	case fs.ErrNotExist:
 		return strings.Contains(e.Message, "No such file or directory") || strings.Contains(e.Message, "system cannot find the")
 	}
 	return false
 }
 
+func (e *AgentError) namesFreeze() bool { return strings.Contains(e.Message, "frozen state") }
+
 // agentCall makes a call with parameters, whose refusal comes as a failed request.
 func agentCall[T any](ctx context.Context, c *Client, method string, ref VMRef, name string, f form) (T, error) {
 	data, err := call[T](ctx, c, method, ref.path("agent", name), f)
-	return data, agentRefusal(ref, name, err)
-}
-
-func agentRefusal(ref VMRef, name string, err error) error {
-	if e, ok := errors.AsType[*Error](err); ok {
-		if message, refused := strings.CutPrefix(e.Message, "Agent error: "); refused {
-			return &AgentError{VM: ref, Call: name, Message: guestText(message)}
-		}
-	}
-	return err
+	return data, c.Agent.failure(ctx, ref, name, err)
 }
 
 // agentQuery makes a call without parameters. Proxmox passes on a refusal of these as a success.
 func agentQuery[T any](ctx context.Context, c *Client, method string, ref VMRef, name string) (T, error) {
 	reply, err := agentCall[struct{ Result agentResult[T] }](ctx, c, method, ref, name, nil)
 	if err == nil && reply.Result.refusal != "" {
-		err = &AgentError{VM: ref, Call: name, Message: oneLine(guestText(reply.Result.refusal))}
+		err = c.Agent.refusal(ctx, &AgentError{VM: ref, Call: name, Message: oneLine(guestText(reply.Result.refusal))})
 	}
 	return reply.Result.value, err
+}
+
+// failure picks the agent's own refusals out of the failed requests.
+func (s *AgentService) failure(ctx context.Context, ref VMRef, name string, err error) error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		if message, refused := strings.CutPrefix(e.Message, "Agent error: "); refused {
+			return s.refusal(ctx, &AgentError{VM: ref, Call: name, Message: guestText(message)})
+		}
+	}
+	return err
+}
+
+const freezeStatusCall = "fsfreeze-status"
+
+// refusal tells an agent that is frozen from one that blocks the call. Newer agents use the same words for both.
+func (s *AgentService) refusal(ctx context.Context, refused *AgentError) error {
+	frozen := refused.namesFreeze()
+	if refused.Is(ErrAgentBlocked) && refused.Call != freezeStatusCall {
+		var err error
+		frozen, err = s.Frozen(ctx, refused.VM)
+		if errors.Is(err, ErrAgentUnavailable) || errors.Is(err, ErrOutcomeUnknown) || Retryable(err) {
+			return agentAway("%v: the guest agent refused %s, and did not say whether it is frozen", refused.VM, refused.Call)
+		}
+	}
+	if frozen {
+		return agentAway("%v: the guest agent takes no %s while its file systems are frozen, as for a backup",
+			refused.VM, refused.Call)
+	}
+	return refused
+}
+
+func agentAway(format string, args ...any) error {
+	e := localError(ErrAgentUnavailable, format, args...)
+	e.transient = true
+	return e
 }
 
 type agentResult[T any] struct {
@@ -130,9 +158,9 @@ func (s *AgentService) Ping(ctx context.Context, ref VMRef) error {
 }
 
 // Frozen reports whether the guest's file systems are frozen, as they are for a moment in a backup, a snapshot or a
-// clone. The agent then refuses most calls, often in the words of [ErrAgentBlocked]. It needs VM.GuestAgent.Audit.
+// clone. Most other calls then fail with [ErrAgentUnavailable], and are [Retryable]. It needs VM.GuestAgent.Audit.
 func (s *AgentService) Frozen(ctx context.Context, ref VMRef) (bool, error) {
-	state, err := agentQuery[flexString](ctx, s.c, http.MethodPost, ref, "fsfreeze-status")
+	state, err := agentQuery[flexString](ctx, s.c, http.MethodPost, ref, freezeStatusCall)
 	return state == "frozen", err
 }
 

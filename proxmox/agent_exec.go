@@ -72,7 +72,7 @@ func (s *AgentService) ExecStatus(ctx context.Context, ref VMRef, pid int) (Exec
 	if status.Signal != 0 {
 		status.ExitCode = -1
 	}
-	return status, agentRefusal(ref, "exec-status", err)
+	return status, s.failure(ctx, ref, "exec-status", err)
 }
 
 // Run starts a command as [AgentService.Exec] does, and polls until it exits. A non-zero exit code is no error.

@@ -45,5 +45,5 @@ func (s *AgentService) WriteFile(ctx context.Context, ref VMRef, path string, da
 		content = base64.StdEncoding.EncodeToString(data)
 	}
 	f := form{}.set("file", path).set("content", content).set("encode", "0")
-	return agentRefusal(ref, "file-write", s.c.write(ctx, http.MethodPost, ref.path("agent", "file-write"), f))
+	return s.failure(ctx, ref, "file-write", s.c.write(ctx, http.MethodPost, ref.path("agent", "file-write"), f))
 }

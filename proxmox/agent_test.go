@@ -44,7 +44,9 @@ func withGuest(
 // agentReplying returns a client whose agent call gets this reply.
 func agentReplying(t *testing.T, method, call string, responder httpmock.Responder) *proxmox.AgentService {
 	mock := httpmock.NewMockTransport()
-	mock.RegisterResponder(method, "https://127.0.0.1:8006/api2/json/nodes/pve2/qemu/100/agent/"+call, responder)
+	const agent = "https://127.0.0.1:8006/api2/json/nodes/pve2/qemu/100/agent/"
+	mock.RegisterResponder(http.MethodPost, agent+"fsfreeze-status", dataReply(`{"result":"thawed"}`))
+	mock.RegisterResponder(method, agent+call, responder)
 	client, err := proxmox.NewClient("https://127.0.0.1:8006", proxmox.WithToken("sdk@pve!tok", "secret"),
 		proxmox.WithHTTPClient(&http.Client{Transport: mock}))
 	require.NoError(t, err)
@@ -110,6 +112,20 @@ func TestRecordedRefusalsAreClassified(t *testing.T) {
 			assert.Equal(t, tc.blocked, errors.Is(err, proxmox.ErrAgentBlocked), tc)
 			assert.NotErrorIs(t, err, proxmox.ErrNotFound)
 		}
+	}
+}
+
+func TestAFrozenAgentIsUnavailableAndNotBlocked(t *testing.T) {
+	for reason, status := range map[string]httpmock.Responder{
+		"the agent is in frozen state": reasonReply(http.StatusForbidden, "Permission check failed", ""),
+		"the command is not allowed":   dataReply(`{"result":"frozen"}`),
+	} {
+		client, mock := onMock(t)
+		mock.RegisterNoResponder(reasonReply(500, "Agent error: Command guest-file-open has been disabled: "+reason, ""))
+		mock.RegisterResponder(http.MethodPost, "=~/fsfreeze-status$", status)
+		_, err := client.Agent.ReadFile(t.Context(), agentVM, "/x")
+		assert.Equal(t, "agent retry", classesOf(err), err)
+		assert.NotErrorIs(t, err, proxmox.ErrAgentBlocked)
 	}
 }
 

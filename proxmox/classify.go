@@ -61,6 +61,7 @@ var wordings = []wording{
 	// A storage that is away reports its path, volume group or pool as missing, which says nothing about a volume.
 	missing(ObjectVolume, `no such logical volume [^/\s]+/(vm|base|snap)[-_]`),
 	failed(nil, `storage '[^']*' is not online|(unable to|could not) activate storage '|mount error: |`+
+		`couldn't connect to the cluster|rados_connect failed - (Operation|Connection) timed out|`+
 		`no such (volume group|logical volume)|Volume group "[^"]*" not found`, "check the storage on that node").passing(),
 	failed(nil, `(failed|error): got timeout|^got timeout$|no zvol device link|timeout waiting on systemd|`+
 		`qmp command 'query-[^']*' failed - (got timeout|unable to connect .* timeout after)`,
@@ -105,6 +106,7 @@ var wordings = []wording{
 	refused(ErrInvalid, `^(unexpected property '|missing value for required option '|illegal path for directory storage|`+
 		`storage does not support content type 'none')`, ""),
 	failed(ErrUnsupported, `feature is not (available|supported)|ha groups have (not )?been migrated`, ""),
+	failed(nil, `^`+exitMigrationProblems+`$`, "the VM may have moved all the same, so look where it is"),
 	// The worker is killed before it is told to begin.
 	refused(nil, `got no worker upid`, "the node is overloaded, so try again").passing(),
 }
@@ -139,9 +141,7 @@ func (e *Error) classify() {
 	if strings.HasPrefix(text, "Agent error") {
 		return
 	}
-	if i := slices.IndexFunc(wordings, func(w wording) bool { return w.pattern.MatchString(text) }); i >= 0 {
-		e.adopt(wordings[i])
-	}
+	e.adopt(wordingOf(text))
 	if m := lockName.FindStringSubmatch(text); m != nil {
 		e.Lock = m[1]
 	}
@@ -150,7 +150,18 @@ func (e *Error) classify() {
 	}
 }
 
+// wordingOf returns the zero value for words that are not known.
+func wordingOf(text string) wording {
+	if i := slices.IndexFunc(wordings, func(w wording) bool { return w.pattern.MatchString(text) }); i >= 0 {
+		return wordings[i]
+	}
+	return wording{}
+}
+
 func (e *Error) adopt(w wording) {
+	if w.pattern == nil {
+		return
+	}
 	e.Missing = w.missing
 	e.transient = e.transient || w.transient
 	// A task has done whatever came before the step that was refused.

@@ -28,7 +28,7 @@ type ClusterMember struct {
 
 // Status returns the quorum and the members, by name. It needs Sys.Audit on /.
 func (s *ClusterService) Status(ctx context.Context) (ClusterStatus, error) {
-	rows, err := get[[]memberRow](ctx, s.c, pathOf("cluster", "status"), nil)
+	rows, err := get[someRows[memberRow]](ctx, s.c, pathOf("cluster", "status"), nil)
 	if err != nil {
 		return ClusterStatus{}, err
 	}

@@ -50,8 +50,9 @@
 //	any other reply                                no        no
 //
 // Every endpoint is tried once without a pause, and three retries follow with jittered backoff from 0.2 s; see
-// [WithRetries]. An endpoint that failed is passed over by later requests. The guest agent's exec-status answers only
-// once, and so counts as a write. An upload overwrites, and so is repeated like a read.
+// [WithRetries]. Later requests pass over an endpoint that failed, or kept a caller waiting until its deadline. The
+// guest agent's exec-status answers only once, and so counts as a write. An upload overwrites, and so is repeated like
+// a read. The destroy of a guest is not resent after a wait; see [VMService.Destroy].
 //
 // # Limits
 //
@@ -66,5 +67,6 @@
 //
 // # Secrets
 //
-// No token, ticket or password appears in a log, an error or a printed Client, even if the server repeats it.
+// No token, ticket or password appears in a log, an error or a printed Client, even if the server repeats it. Nor
+// does the user, password or query of a URL, also not in the log of a task.
 package proxmox

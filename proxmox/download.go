@@ -2,6 +2,8 @@ package proxmox
 
 import (
 	"context"
+	"fmt"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"strings"
@@ -27,7 +29,7 @@ type Download struct {
 	Storage string  // that takes the file
 	Content Content // ContentISO, ContentImport or ContentContainerTemplate
 	Name    string  // normalised as for an [Upload]
-	URL     string  // http or https; the node writes it into the task's log
+	URL     string  // http or https. Its password and query are never printed here, but stay in the task's log on the node
 
 	// Checksum is that of the file as it is fetched. With one, downloading an uncompressed file again succeeds;
 	// without, an existing file is an [ErrExists].
@@ -35,6 +37,22 @@ type Download struct {
 	Compression Compression // only for ContentISO
 	Insecure    bool        // the node does not verify the URL's certificate
 }
+
+// download is a Download without its methods.
+type download Download
+
+func (d Download) redacted() download {
+	d.URL = transport.RedactURL(d.URL)
+	return download(d)
+}
+
+// Format prints the fields, but not the user, password and query of the URL.
+func (d Download) Format(state fmt.State, verb rune) {
+	_, _ = fmt.Fprintf(state, fmt.FormatString(state, verb), d.redacted())
+}
+
+// LogValue hides from a log what [Download.Format] does.
+func (d Download) LogValue() slog.Value { return slog.AnyValue(d.redacted()) }
 
 // Volume returns the ID that the file will have.
 func (d Download) Volume() (disks.VolumeID, error) {
@@ -78,7 +96,8 @@ func (d Download) form() (form, error) {
 
 // urlForm never quotes the URL, which may be signed.
 func urlForm(text string, insecure bool) (*url.URL, form, error) {
-	text = transport.Trim(text)
+	// With a blank in it, nothing could tell where the URL ends in the task's log.
+	text = strings.ReplaceAll(transport.Trim(text), " ", "%20")
 	u, err := url.Parse(text)
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, nil, invalidf("the URL to fetch must be a valid one that starts with http:// or https://")

@@ -13,7 +13,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/simtest"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
 
 // recordedReply is an exchange with Proxmox's own API server.
@@ -198,4 +201,34 @@ func TestErrorsCarryTheirDetail(t *testing.T) {
 	assert.Equal(t, proxmox.ObjectStorage, detail(500, "ignored", `{"message":"storage 'x' does not exist\n"}`).Missing)
 	assert.ErrorIs(t, detail(500, "Internal Server Error", "<html>"), proxmox.ErrOutcomeUnknown, "without words, nothing is proved")
 	assert.Less(t, len(detail(500, strings.Repeat("long ", 10_000), "").Error()), 2200)
+}
+
+func TestEveryTypeOfStorageIsRetryableWhileAwayAndSaysWhenItIsFull(t *testing.T) {
+	cfg := withoutDelays()
+	cfg.Storages, cfg.VMs, cfg.Volumes = nil, nil, nil
+	for _, kind := range []proxmoxtest.StorageType{
+		proxmoxtest.StorageDir, proxmoxtest.StorageNFS, proxmoxtest.StorageLVM, proxmoxtest.StorageLVMThin,
+		proxmoxtest.StorageZFS, proxmoxtest.StorageRBD,
+	} {
+		cfg.Storages = []proxmoxtest.Storage{{Name: "disks", Type: kind, Content: []string{"images"}, SizeBytes: 10 << 30}}
+		onFakeClock(t, cfg, func(t *testing.T, c *proxmoxtest.Cluster) {
+			client := simtest.Client(t, c)
+			allocate := func() error {
+				_, err := client.Storage.AllocateVolume(t.Context(), proxmox.Allocation{
+					Node: "pve1", Storage: "disks", VMID: 100, Name: "vm-100-disk-0.raw", Size: disks.GiB,
+				})
+				return err
+			}
+			require.NoError(t, c.SetStorageOffline("disks", "", true))
+			err := allocate()
+			assert.Equal(t, "retry", classesOf(err), "%s: %v", kind, err)
+
+			require.NoError(t, c.SetStorageOffline("disks", "", false))
+			require.NoError(t, c.SetStorageUsed("disks", 10<<30))
+			// On the other types, a new volume may need no room yet.
+			if err := allocate(); err != nil || kind == proxmoxtest.StorageLVM || kind == proxmoxtest.StorageLVMThin {
+				assert.Equal(t, "nospace", classesOf(err), "%s: %v", kind, err)
+			}
+		})
+	}
 }

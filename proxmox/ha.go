@@ -130,7 +130,7 @@ func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAM
 	if opts.Relocate {
 		action = "relocate"
 	}
-	reply, err := call[struct {
+	reply, err := callOptional[struct {
 		Blocking []record `json:"blocking-resources"`
 	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).Join(action), form{}.set("node", node))
 	if len(reply.Blocking) > 0 {

@@ -198,6 +198,14 @@ func (r HARule) completeUpdate(have record, update form) error {
 		containers := slices.DeleteFunc(splitList(have["resources"]), func(sid string) bool { return serviceVMID(sid) != 0 })
 		update.list("resources", append(containers, update["resources"]...))
 	}
+	// ha-manager 5.1.2 and 5.1.3 fail an update without the resources. The digest keeps those that were read from
+	// undoing someone else's change.
+	if update["resources"] == nil {
+		update.text("resources", have.text("resources"))
+		if r.VMIDs == nil {
+			update.text("digest", have.text("digest"))
+		}
+	}
 	update.set("type", have.text("type")).text("digest", r.Digest)
 	return nil
 }

@@ -71,6 +71,11 @@ func TestVersion9PlacesByRules(t *testing.T) {
 		pinned := proxmox.HARule{Name: "pin", Kind: proxmox.HAOnNodes, VMIDs: []int{100}, Nodes: map[string]int{"pve1": 2, "pve2": 2}, Strict: new(true)}
 		l.settles(func() error { return l.HA.EnsureRule(l.ctx, apart) })
 		l.settles(func() error { return l.HA.EnsureRule(l.ctx, pinned) })
+		comment := proxmox.HARule{Name: pinned.Name, Kind: pinned.Kind, Comment: "only this"}
+		pinned.Comment = comment.Comment
+		update := l.writes(func() { require.NoError(t, l.HA.EnsureRule(l.ctx, comment)) })[0].Params
+		assert.NotEmpty(t, update.Get("resources"), "some releases fail without them")
+		assert.NotEmpty(t, update.Get("digest"))
 		apart.Disabled = new(false)
 		l.settles(func() error { return l.HA.EnsureRule(l.ctx, apart) })
 

@@ -105,7 +105,8 @@ func TestRecordedStorageRepliesDecode(t *testing.T) {
 }
 
 func TestMissingFiguresAreNotTakenForZero(t *testing.T) {
-	fresh, err := onRecording(t, "types", "resources before the next status broadcast").Cluster.Resources(t.Context(), proxmox.ResourceOptions{})
+	fresh, err := onRecording(t, "types", "resources before the next status broadcast").
+		Cluster.Resources(t.Context(), proxmox.ResourceOptions{Kind: proxmox.ResourceGuests})
 	require.NoError(t, err)
 	assert.Equal(t, proxmox.GuestResource{VMID: 372, Node: "pve2", State: "unknown"}, fresh.Guests[1])
 
@@ -222,4 +223,28 @@ func TestADownloadIsCheckedBeforeAndAfter(t *testing.T) {
 		d.Checksum = ""
 		assert.ErrorIs(t, download(d), proxmox.ErrExists)
 	})
+}
+
+func TestAnInactiveVolumeIsNotMissing(t *testing.T) {
+	client, mock := onMock(t)
+	mock.RegisterNoResponder(reasonReply(500, "volume_size_info on 'san:vm-100-disk-0.qcow2' failed - no format", ""))
+	mock.RegisterResponder(http.MethodGet, "=~/content\\?", dataReply(`[{"volid":"san:vm-100-disk-0.qcow2","approximate-size":4096}]`))
+	volume, err := client.Storage.Volume(t.Context(), "pve1", "san:vm-100-disk-0.qcow2")
+	require.NoError(t, err)
+	assert.Equal(t, 4*disks.KiB, volume.Size)
+	_, err = client.Storage.Volume(t.Context(), "pve1", "san:vm-100-disk-1.qcow2")
+	assert.ErrorIs(t, err, proxmox.ErrNotFound)
+}
+
+func TestANodeHasItsArchitectureAndAStorageItsSparseOption(t *testing.T) {
+	client, mock := onMock(t)
+	mock.RegisterNoResponder(dataReply(`[{"type":"node","node":"a","host-arch":"aarch64"},{"type":"node","node":"b"}]`))
+	resources, err := client.Cluster.Resources(t.Context(), proxmox.ResourceOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, []proxmox.NodeResource{{Name: "a", Arch: "aarch64"}, {Name: "b"}}, resources.Nodes)
+
+	mock.RegisterNoResponder(dataReply(`[{"storage":"a","type":"zfspool","sparse":1},{"storage":"b","type":"zfspool"}]`))
+	configs, err := client.Storage.Configs(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, []bool{true, false}, []bool{configs[0].Sparse(), configs[1].Sparse()})
 }

@@ -21,6 +21,8 @@ func (s *NodeService) List(ctx context.Context) ([]NodeResource, error) {
 
 type nodesReply Resources
 
+func (r nodesReply) incomplete() bool { return len(r.Nodes) == 0 }
+
 func (r *nodesReply) UnmarshalJSON(data []byte) error {
 	return (*resourcesReply)(r).decode(data, "node")
 }

@@ -72,7 +72,7 @@ func (s *NodeService) nodeMap(ctx context.Context, endpoint *transport.Host) (no
 // unanswered tells a failure that would stop any request from one that concerns a single look-up.
 func unanswered(ctx context.Context, err error) bool {
 	return err != nil && (ctx.Err() != nil || errors.Is(err, ErrUnauthorized) || errors.Is(err, ErrCertificate) ||
-		errors.Is(err, ErrNodeUnreachable))
+		errors.Is(err, ErrNodeUnreachable) || errors.Is(err, transport.ErrNoData))
 }
 
 // online returns the nodes that are not known to be down.

@@ -127,6 +127,10 @@ func decodeError(req transport.Request, reply *transport.Reply, err error) *Erro
 	if _, ok := errors.AsType[*json.SyntaxError](err); ok {
 		e.advice = "check that the endpoint is the Proxmox API"
 	}
+	if errors.Is(err, transport.ErrNoData) {
+		e.transient = true
+		e.advice = "something between here and Proxmox gave that answer, so try again"
+	}
 	if !req.Repeatable() {
 		e.markUnknown()
 	}

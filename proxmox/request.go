@@ -2,7 +2,6 @@ package proxmox
 
 import (
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 	"reflect"
@@ -58,18 +57,43 @@ func (c *Client) send(ctx context.Context, p apiPath, req transport.Request, out
 		return nil, failureError(req, err)
 	case !reply.OK():
 		return nil, replyError(req, reply)
-	case out == nil && (len(reply.Body) == 0 || json.Valid(reply.Body)): // a proxy's login page is a 200 too
+	case out == nil && len(reply.Body) == 0:
 		return reply.Host, nil
 	}
-	if err := reply.Decode(out); err != nil {
+	if err := decode(req, reply, out); err != nil {
 		return nil, decodeError(req, reply, err)
 	}
 	reply.Release() // decoding has copied what it keeps
 	return reply.Host, nil
 }
 
+// partial is the type of a reply that always has certain members.
+type partial interface{ incomplete() bool }
+
+// someRows is a list that is never empty.
+type someRows[T any] []T
+
+func (r someRows[T]) incomplete() bool { return len(r) == 0 }
+
+// decode never takes a proxy's own answer for an empty list or config, from which a caller would conclude that its VM
+// is gone.
+func decode(req transport.Request, reply *transport.Reply, out any) error {
+	if !req.NeedsData {
+		return reply.Decode(out)
+	}
+	if err := reply.DecodeRequired(out); err != nil {
+		return err
+	}
+	if data, ok := out.(partial); ok && data.incomplete() {
+		return transport.ErrNoData
+	}
+	return nil
+}
+
+// fetch returns data that is never null.
 func fetch[T any](ctx context.Context, c *Client, p apiPath, req transport.Request) (T, *transport.Host, error) {
 	var data, zero T
+	req.NeedsData = true
 	host, err := c.send(ctx, p, req, &data)
 	if err != nil {
 		return zero, nil, err
@@ -84,6 +108,13 @@ func callOnHost[T any](ctx context.Context, c *Client, method string, p apiPath,
 
 func call[T any](ctx context.Context, c *Client, method string, p apiPath, f form) (T, error) {
 	data, _, err := callOnHost[T](ctx, c, method, p, f)
+	return data, err
+}
+
+// callOptional is for a reply that may be null, and then returns the zero value.
+func callOptional[T any](ctx context.Context, c *Client, method string, p apiPath, f form) (T, error) {
+	var data T
+	_, err := c.send(ctx, p, transport.Request{Method: method, Params: url.Values(f)}, &data)
 	return data, err
 }
 
@@ -109,9 +140,14 @@ func (c *Client) write(ctx context.Context, method string, p apiPath, f form) er
 	return err
 }
 
-// startTask returns the task that a write started, or NoTask if the server did the work at once.
+// startTask returns the task that a write started.
 func (c *Client) startTask(ctx context.Context, method string, p apiPath, f form) (UPID, error) {
-	upid, err := call[UPID](ctx, c, method, p, f)
+	return call[UPID](ctx, c, method, p, f)
+}
+
+// startOptionalTask returns NoTask if the server did the work at once.
+func (c *Client) startOptionalTask(ctx context.Context, method string, p apiPath, f form) (UPID, error) {
+	upid, err := callOptional[UPID](ctx, c, method, p, f)
 	if upid == "" && err == nil {
 		return NoTask, nil
 	}

@@ -107,9 +107,19 @@ type StorageResource struct {
 
 // Resources lists nodes, guests and storages in one request, which works while nodes are down.
 func (s *ClusterService) Resources(ctx context.Context, opts ResourceOptions) (Resources, error) {
-	reply, err := get[resourcesReply](ctx, s.c, pathOf("cluster", "resources"), form{}.text("type", string(opts.Kind)))
+	path, f := pathOf("cluster", "resources"), form{}.text("type", string(opts.Kind))
+	if opts.Kind == "" || opts.Kind == ResourceNodes {
+		reply, err := get[resourcesWithNodes](ctx, s.c, path, f)
+		return Resources(reply.resourcesReply), err
+	}
+	reply, err := get[resourcesReply](ctx, s.c, path, f)
 	return Resources(reply), err
 }
+
+// resourcesWithNodes is a listing that covers the nodes, which every caller may see.
+type resourcesWithNodes struct{ resourcesReply }
+
+func (r resourcesWithNodes) incomplete() bool { return len(r.Nodes) == 0 }
 
 type resourcesReply Resources
 

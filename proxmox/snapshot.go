@@ -28,7 +28,7 @@ const currentSnapshot = "current"
 
 // List returns the VM's snapshots, oldest first.
 func (s *SnapshotService) List(ctx context.Context, ref VMRef) ([]Snapshot, error) {
-	rows, err := get[[]record](ctx, s.c, ref.path("snapshot"), nil)
+	rows, err := get[someRows[record]](ctx, s.c, ref.path("snapshot"), nil)
 	var parent string
 	if i := slices.IndexFunc(rows, func(row record) bool { return row["name"] == currentSnapshot }); i >= 0 {
 		parent = rows[i].text("parent")
@@ -50,7 +50,7 @@ func (s *SnapshotService) Config(ctx context.Context, ref VMRef, name string) (*
 	if name == "" {
 		return nil, invalidf("the name of the snapshot of %s is empty", ref)
 	}
-	return readConfig(get[record](ctx, s.c, ref.path("config"), form{}.set("snapshot", name)))
+	return readConfig(get[configReply](ctx, s.c, ref.path("config"), form{}.set("snapshot", name)))
 }
 
 // SnapshotOptions are the optional arguments of [SnapshotService.Create].

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/pvekit/pvekit/internal/transport"
 )
 
 // TaskService follows the work that Proxmox does in the background.
@@ -27,48 +29,6 @@ type TaskResult struct {
 	Done       bool     // the task has ended, well or badly
 	ExitStatus string   // "OK", "WARNINGS: n" or the error; empty until Done
 	Warnings   []string // of a task that succeeded with warnings
-}
-
-// TaskError is a task that ended in failure. It unwraps to an [*Error], so sentinels and detail work as for a reply.
-type TaskError struct {
-	UPID       UPID     // of the task that failed
-	ExitStatus string   // Proxmox's error message
-	Log        []string // the last lines; empty if they could not be read
-
-	detail *Error
-}
-
-// Error names the task and its node, and gives the exit status with the end of the log.
-func (e *TaskError) Error() string {
-	reason := e.ExitStatus
-	if e.detail != nil {
-		reason = e.detail.Error()
-	}
-	text := fmt.Sprintf("%s failed: %s", e.UPID.describe(), reason)
-	var lines []string
-	for _, line := range e.Log {
-		if !strings.HasPrefix(line, "TASK ERROR") {
-			lines = append(lines, oneLine(line))
-		}
-	}
-	if len(lines) > 0 {
-		text += " (log: " + strings.Join(lines[max(len(lines)-5, 0):], " | ") + ")"
-	}
-	return text
-}
-
-// Unwrap returns the classified exit status.
-func (e *TaskError) Unwrap() error {
-	if e.detail == nil {
-		return taskDetail(e.ExitStatus)
-	}
-	return e.detail
-}
-
-func taskDetail(exitStatus string) *Error {
-	detail := &Error{Message: oneLine(exitStatus)}
-	detail.classify()
-	return detail
 }
 
 // WaitError is a wait that ended before its task was seen to: the context ended, or the task cannot be read. The
@@ -147,17 +107,18 @@ const (
 	exitOK       = "OK"
 	exitWarnings = "WARNINGS:"
 	exitKilled   = "unexpected status"
-	logTail      = 20
 )
 
 type taskState struct{ Status, ExitStatus flexString }
+
+func (t taskState) incomplete() bool { return t.Status == "" }
 
 // exitStatus is empty while the task runs.
 func (t taskState) exitStatus() string {
 	if t.Status != "stopped" {
 		return ""
 	}
-	return cmp.Or(string(t.ExitStatus), exitKilled)
+	return cmp.Or(transport.RedactURLs(string(t.ExitStatus)), exitKilled)
 }
 
 func succeeded(exitStatus string) bool {
@@ -174,8 +135,7 @@ func (s *TaskService) result(ctx context.Context, upid UPID, exitStatus string) 
 	}
 	log, _ := s.Log(ctx, upid, TaskLogOptions{})
 	if !succeeded(exitStatus) {
-		tail := append([]string(nil), log[max(len(log)-logTail, 0):]...)
-		return result, &TaskError{UPID: upid, ExitStatus: exitStatus, Log: tail, detail: taskDetail(exitStatus)}
+		return result, newTaskError(upid, exitStatus, log)
 	}
 	for _, line := range log {
 		if warning, ok := strings.CutPrefix(line, "WARN: "); ok {
@@ -251,5 +211,6 @@ func (r taskRow) task() Task {
 	if r.EndTime == 0 && (r.Status == "" || strings.EqualFold(string(r.Status), "running")) {
 		return Task{UPID: r.UPID}
 	}
-	return Task{UPID: r.UPID, Done: true, ExitStatus: cmp.Or(string(r.Status), exitKilled), Ended: r.EndTime.Time()}
+	exitStatus := cmp.Or(transport.RedactURLs(string(r.Status)), exitKilled)
+	return Task{UPID: r.UPID, Done: true, ExitStatus: exitStatus, Ended: r.EndTime.Time()}
 }

@@ -6,7 +6,10 @@ import (
 	"encoding/json"
 	"regexp"
 	"strconv"
+	"strings"
 	"time"
+
+	"github.com/pvekit/pvekit/internal/transport"
 )
 
 // TaskLogOptions selects a part of a log. The zero value selects all of it.
@@ -16,6 +19,7 @@ type TaskLogOptions struct {
 }
 
 // Log returns the lines that a task has written so far. If the node has no log of it, the error is [ErrNotFound].
+// URLs come without their user, password and query.
 func (s *TaskService) Log(ctx context.Context, upid UPID, opts TaskLogOptions) ([]string, error) {
 	if upid == NoTask {
 		return nil, nil
@@ -28,7 +32,7 @@ func (s *TaskService) Log(ctx context.Context, upid UPID, opts TaskLogOptions) (
 	if len(rows) == 1 && rows[0].T == "unable to open file - No such file or directory" {
 		return nil, notFoundf(ObjectTask, "%s has no log of the task %s", upid.Node(), upid)
 	}
-	return convert(rows, func(r logRow) string { return string(r.T) }), err
+	return convert(rows, func(r logRow) string { return transport.RedactURLs(string(r.T)) }), err
 }
 
 type logRow struct{ T flexString }
@@ -58,6 +62,9 @@ var percentage = regexp.MustCompile(`\b(\d{1,3}(?:\.\d+)?)(?:/100)?%`)
 
 // Follow is [TaskService.Wait] that also hands each line of the log to report: once, in order and on the caller's
 // goroutine. It reads the log twice a second. A read that fails is made up for by the next.
+//
+// Proxmox also serves a line that is still being written. One that ends in dots is held back until it is complete; of
+// any other, the rest follows as a line of its own.
 func (s *TaskService) Follow(ctx context.Context, upid UPID, report func(TaskProgress)) (TaskResult, error) {
 	if upid == NoTask || report == nil {
 		return s.Wait(ctx, upid)
@@ -79,10 +86,10 @@ func (s *TaskService) Follow(ctx context.Context, upid UPID, report func(TaskPro
 	for {
 		select {
 		case <-ticker.C:
-			tail.read(ctx)
+			tail.read(ctx, false)
 		case <-done:
 			if result.Done {
-				tail.read(ctx)
+				tail.read(ctx, true)
 			}
 			return result, err
 		}
@@ -93,18 +100,33 @@ type logFollower struct {
 	tasks   *TaskService
 	upid    UPID
 	report  func(TaskProgress)
-	next    int
+	last    int    // the number of the last line that was seen, from 0. It is read again, as it may have grown
+	shown   string // what was reported of it
+	begun   bool   // it was reported, which shown cannot say of an empty line
 	percent float64
 }
 
-func (f *logFollower) read(ctx context.Context) {
-	lines, _ := f.tasks.Log(ctx, f.upid, TaskLogOptions{Start: f.next})
-	for _, line := range lines {
-		if m := percentage.FindStringSubmatch(line); m != nil {
-			percent, _ := strconv.ParseFloat(m[1], 64)
-			f.percent = min(percent, 100)
+func (f *logFollower) read(ctx context.Context, ended bool) {
+	lines, _ := f.tasks.Log(ctx, f.upid, TaskLogOptions{Start: f.last})
+	for i, line := range lines {
+		if i > 0 {
+			f.last++
+			f.shown, f.begun = "", false
 		}
-		f.report(TaskProgress{Line: line, Percent: f.percent})
+		if i == len(lines)-1 && !ended && strings.HasSuffix(line, "..") {
+			return
+		}
+		if rest := strings.TrimPrefix(line, f.shown); rest != "" || !f.begun {
+			f.emit(rest)
+		}
+		f.shown, f.begun = line, true
 	}
-	f.next += len(lines)
+}
+
+func (f *logFollower) emit(line string) {
+	if m := percentage.FindStringSubmatch(line); m != nil {
+		percent, _ := strconv.ParseFloat(m[1], 64)
+		f.percent = min(percent, 100)
+	}
+	f.report(TaskProgress{Line: line, Percent: f.percent})
 }

@@ -265,7 +265,7 @@ func (p *poller) note(w *waiter, asked time.Time, exitStatus string, err error) 
 // lasting reports whether polling again is pointless.
 func lasting(err error, failures int) bool {
 	e, _ := errors.AsType[*Error](err)
-	if Retryable(err) {
+	if Retryable(err) && e.Status != http.StatusOK {
 		return false
 	}
 	odd := e != nil && len(e.classes) == 0 && (e.Status == http.StatusOK || e.Status >= http.StatusInternalServerError)

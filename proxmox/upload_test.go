@@ -102,22 +102,22 @@ func TestUploadRefusesWhatIsWrongBeforeSendingAByte(t *testing.T) {
 	onFakeClock(t, cfg, func(t *testing.T, c *proxmoxtest.Cluster) {
 		client := simtest.Client(t, c)
 		for cause, edit := range map[string]func(*proxmox.Upload){
-			"seed ISO":                 func(u *proxmox.Upload) { u.Content = proxmox.ContentSnippets },
-			"cannot be uploaded":       func(u *proxmox.Upload) { u.Content = "" },
-			"is import content":        func(u *proxmox.Upload) { u.Name = "a.qcow2" },
-			"true format":              func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentImport, "noble.img" },
-			"unpack the image":         func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentImport, "talos.raw.xz" },
-			"only compressed":          func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentContainerTemplate, "a.tar" },
-			"starts with a dot":        func(u *proxmox.Upload) { u.Name = ".a.iso" },
-			"longer than 255":          func(u *proxmox.Upload) { u.Name = strings.Repeat("a", 252) + ".iso" },
-			"needs a name":             func(u *proxmox.Upload) { u.Name = "dir/" },
-			"needs a Body":             func(u *proxmox.Upload) { u.Body = nil },
-			"shorter than the Size":    func(u *proxmox.Upload) { u.Size++ },
-			"the Size is 0":            func(u *proxmox.Upload) { u.Size = 0 },
-			"digest in hex":            func(u *proxmox.Upload) { u.Checksum = "abc" },
-			"has the length of md5":    func(u *proxmox.Upload) { u.Checksum = proxmox.Checksum("sha256:" + strings.Repeat("0", 32)) },
-			"local-lvm takes no iso":   func(u *proxmox.Upload) { u.Storage = "local-lvm" },
-			"is not the name of a nod": func(u *proxmox.Upload) { u.Node = "" },
+			"seed ISO":                  func(u *proxmox.Upload) { u.Content = proxmox.ContentSnippets },
+			"cannot be uploaded":        func(u *proxmox.Upload) { u.Content = "" },
+			"is import content":         func(u *proxmox.Upload) { u.Name = "a.qcow2" },
+			"true format":               func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentImport, "noble.img" },
+			"unpack the image":          func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentImport, "talos.raw.xz" },
+			"only compressed":           func(u *proxmox.Upload) { u.Content, u.Name = proxmox.ContentContainerTemplate, "a.tar" },
+			"starts with a dot":         func(u *proxmox.Upload) { u.Name = ".a.iso" },
+			"longer than 255":           func(u *proxmox.Upload) { u.Name = strings.Repeat("a", 252) + ".iso" },
+			"needs a name":              func(u *proxmox.Upload) { u.Name = "dir/" },
+			"needs a Body":              func(u *proxmox.Upload) { u.Body = nil },
+			"shorter than the Size":     func(u *proxmox.Upload) { u.Size++ },
+			"the Size is 0":             func(u *proxmox.Upload) { u.Size = 0 },
+			"digest in hex":             func(u *proxmox.Upload) { u.Checksum = "abc" },
+			"has the length of md5":     func(u *proxmox.Upload) { u.Checksum = proxmox.Checksum("sha256:" + strings.Repeat("0", 32)) },
+			"local-lvm takes no iso":    func(u *proxmox.Upload) { u.Storage = "local-lvm" },
+			"name of the node is empty": func(u *proxmox.Upload) { u.Node = "" },
 		} {
 			u := isoUpload("pve2", "local", "a.iso")
 			edit(&u)

@@ -7,28 +7,28 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/pvekit/pvekit/disks"
 )
 
 // VMService manages virtual machines. A method that returns a [UPID] has only started the work: see [TaskService.Wait].
-type VMService struct {
-	c       *Client
-	resized sync.Map // by VMID, the last resize that StartDiskStep sent
-}
+type VMService struct{ c *Client }
 
 // CreateOptions are the optional arguments of [VMService.Create].
 type CreateOptions struct {
 	// Pool is an existing pool for the VM to join.
 	Pool string
-	// ImportStorage is a file-based storage on which to unpack an OVA that a disk is imported from.
+	// ImportStorage is a file-based storage for VM images, on which to unpack an OVA that a disk is imported from.
+	// Unset, that is the OVA's own storage.
 	ImportStorage string
 }
 
 // Create makes a stopped VM with the values that are set in cfg, which must not have been read from another VM.
 // A disk is asked for as in cfg.Set("scsi0", "local-lvm:20"). If the ID is taken, the call or its task fails with
 // [ErrExists].
+//
+// From qemu-server 9.2, a caller whose privileges come only from the pool cannot give tags here: Proxmox checks them
+// before the VM joins it. Set them with [VMService.Update] afterwards.
 func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts CreateOptions) (UPID, error) {
 	if err := checkVMID(ref.ID); err != nil {
 		return "", err
@@ -88,7 +88,7 @@ func (s *VMService) Clone(ctx context.Context, source VMRef, vmid int, opts Clon
 // MakeTemplate turns a stopped VM without snapshots into a template, for good. Its volumes get new IDs. The flag is
 // set first and stays if the task fails; [VMService.MakeTemplateDisk] then converts the disks that are left.
 func (s *VMService) MakeTemplate(ctx context.Context, ref VMRef) (UPID, error) {
-	return s.c.startTask(ctx, http.MethodPost, ref.path("template"), nil)
+	return s.c.startOptionalTask(ctx, http.MethodPost, ref.path("template"), nil)
 }
 
 // MakeTemplateDisk turns one disk of a template into a base volume, which linked clones need. It does nothing to a
@@ -97,7 +97,7 @@ func (s *VMService) MakeTemplateDisk(ctx context.Context, ref VMRef, slot disks.
 	if !slot.Valid() || slot.Bus() == disks.Unused {
 		return "", invalidf("cannot convert a disk of %s: %q is not a slot such as scsi0", ref, slot)
 	}
-	return s.c.startTask(ctx, http.MethodPost, ref.path("template"), form{}.set("disk", string(slot)))
+	return s.c.startOptionalTask(ctx, http.MethodPost, ref.path("template"), form{}.set("disk", string(slot)))
 }
 
 // DestroyOptions are the optional arguments of [VMService.Destroy].
@@ -127,7 +127,9 @@ type MigrateOptions struct {
 	BandwidthKiBps int               // unset leaves the limit to the cluster's settings
 }
 
-// Migrate moves a VM to another node, after which ref is stale and local volumes may have new IDs.
+// Migrate moves a VM to another node, after which ref is stale and local volumes may have new IDs. A task that
+// ends in "migration aborted" has left the VM where it was. After "migration problems" it may be on either node: ask
+// [VMService.Locate].
 //
 // Under HA the task only files the request, and all options but Online are dropped. [VMService.WaitNode] awaits the
 // move in either case.

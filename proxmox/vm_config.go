@@ -14,10 +14,15 @@ import (
 // Config returns the values that the VM has now. Changes that wait for a restart are left out; see
 // [VMService.Pending]. An [ErrVMNotFound] says only that the VM is not on that node; see [VMService.Locate].
 func (s *VMService) Config(ctx context.Context, ref VMRef) (*VMConfig, error) {
-	return readConfig(get[record](ctx, s.c, ref.path("config"), form{}.flag("current", true)))
+	return readConfig(get[configReply](ctx, s.c, ref.path("config"), form{}.flag("current", true)))
 }
 
-func readConfig(reply record, err error) (*VMConfig, error) {
+// configReply has at least a digest, even for a config that is empty.
+type configReply record
+
+func (r configReply) incomplete() bool { return len(r) == 0 }
+
+func readConfig(reply configReply, err error) (*VMConfig, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +45,7 @@ type PendingConfig struct {
 
 // Pending returns the current values and the pending ones, from one request.
 func (s *VMService) Pending(ctx context.Context, ref VMRef) (PendingConfig, error) {
-	rows, err := get[[]pendingRow](ctx, s.c, ref.path("pending"), nil)
+	rows, err := get[someRows[pendingRow]](ctx, s.c, ref.path("pending"), nil)
 	if err != nil {
 		return PendingConfig{}, err
 	}
@@ -194,7 +199,11 @@ func (c *VMConfig) changeForm() (form, []ConfigChange, error) {
 	values, _ := c.encode()
 	f, changes := form{}, c.changesTo(values)
 	for _, change := range changes {
-		f.text(respell(change.Key, values[change.Key]))
+		key, value := respell(change.Key, values[change.Key])
+		if key == "sshkeys" {
+			value = withoutComments(value)
+		}
+		f.text(key, value)
 	}
 	return f, changes, nil
 }

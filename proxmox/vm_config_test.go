@@ -291,3 +291,19 @@ func TestAConfigWriteWithoutAQuorumSaysSo(t *testing.T) {
 		require.NoError(t, l.VMs.Update(l.ctx, labStopped, cfg))
 	})
 }
+
+func TestTagsGoOutInTheirCaseAndSSHKeysWithoutTheirComments(t *testing.T) {
+	inVMLab(t, func(t *testing.T, l vmLab) {
+		want := &proxmox.VMConfig{Tags: []string{"Prod"}}
+		want.CloudInit.SSHAuthorizedKeys = []string{"# laptop\r\n" + publicKey + "\r\n  # " + publicKey}
+		writes := l.writes(func() { require.NoError(t, l.VMs.Update(l.ctx, labStopped, want)) })
+		require.Len(t, writes, 1)
+		assert.Equal(t, "Prod", writes[0].Params.Get("tags"))
+		assert.Equal(t, []string{publicKey}, l.config(labStopped).CloudInit.SSHAuthorizedKeys)
+		assert.Empty(t, l.writes(func() { require.NoError(t, l.VMs.Update(l.ctx, labStopped, want)) }))
+		assert.Contains(t, want.Values()["sshkeys"], "%23%20laptop", "fingerprints are made of these values")
+
+		want.CloudInit.SSHAuthorizedKeys = []string{"# none yet"}
+		assert.ErrorContains(t, want.Validate(), "only comments")
+	})
+}

@@ -18,12 +18,12 @@ var ErrPendingDisk = errors.New("a disk change is pending")
 // StartDiskStep starts one step of a plan that was made from cfg, for callers that run their own loop: await the task,
 // read the config, plan again and start the new first step. The UPID is [NoTask] if the step is already over.
 //
-// Growing a disk is one request. Other steps first read the pending changes ([ErrPendingDisk]) and, if they need the
-// VM stopped, its status ([ErrRunning]). An import that is larger than wanted is a [*disks.ShrinkError]. The write
-// carries cfg's digest, so an old cfg gives [ErrConflict], at once or from the task.
+// Steps other than growing first read the pending changes ([ErrPendingDisk]) and, if they need the VM stopped, its
+// status ([ErrRunning]). An import that is larger than wanted is a [*disks.ShrinkError]. The write carries cfg's
+// digest, so an old cfg gives [ErrConflict], at once or from the task.
 //
-// A resize changes nothing, or fails, if size= in the config is less than the real size. When this client is asked for
-// the same resize of an unchanged config again, it has Proxmox note the real size instead, so the loop ends.
+// Growing first asks for the volume's real size, which can be more than size= in the config says. If it is large
+// enough, a resize would fail or change nothing, so Proxmox is made to note the real size instead and the loop ends.
 //
 // A new disk that a running VM fails to hot-plug stays pending. The same step then tries that volume again and
 // allocates no other.
@@ -48,19 +48,21 @@ type diskWrite struct {
 	keys   []string // of the config, that the step changes
 }
 
-// resizeAttempt is a resize and the config that it was sent for.
-type resizeAttempt struct {
-	digest string
-	slot   disks.Slot
-}
-
 func (s *VMService) prepareDiskWrite(ctx context.Context, ref VMRef, cfg *VMConfig, step disks.Step) (*diskWrite, error) {
 	if cfg == nil || cfg.Digest == "" {
 		return nil, invalidf("%q needs the config that it was planned from, with its digest", step)
 	}
-	if step.Kind == disks.StepGrow && s.resized.CompareAndDelete(ref.ID, resizeAttempt{cfg.Digest, step.Slot}) {
-		step = disks.Step{Kind: disks.StepMeasure, Slot: step.Slot, Volume: step.Volume}
+	if step.Kind == disks.StepGrow {
+		return s.prepareGrowth(ctx, ref, cfg, step)
 	}
+	w, err := s.newDiskWrite(ref, cfg, step)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.check(ctx)
+}
+
+func (s *VMService) newDiskWrite(ref VMRef, cfg *VMConfig, step disks.Step) (*diskWrite, error) {
 	params, err := step.Params(cfg.Disks)
 	if err != nil {
 		return nil, err
@@ -70,16 +72,13 @@ func (s *VMService) prepareDiskWrite(ctx context.Context, ref VMRef, cfg *VMConf
 	for key, value := range params {
 		w.params.set(key, value)
 	}
-	if step.Kind == disks.StepGrow {
-		return w, nil
-	}
 	if step.Kind == disks.StepMoveSlot {
 		w.keys = append(w.keys, string(step.From))
 	}
 	if slices.Contains(cfg.Disks.BootOrder(), w.vacated()) {
 		w.keys = append(w.keys, "boot", "bootdisk")
 	}
-	return w, w.check(ctx)
+	return w, nil
 }
 
 // vacated returns the slot that the step takes an attached disk out of, if any.
@@ -121,12 +120,15 @@ func (w *diskWrite) checkImportFits(ctx context.Context) error {
 	if source == "" || w.step.Size == 0 {
 		return nil
 	}
-	path := nodePath(w.ref.Node, "storage", source.Storage(), "content").JoinSlashed(string(source))
-	info, err := getNow[struct{ Size flexInt }](ctx, w.vms.c, path, nil)
-	if size := disks.Size(info.Size); err == nil && size > w.step.Size {
+	if size, err := w.sizeOf(ctx, source); err == nil && size.Exceeds(w.step.Size) {
 		return &disks.ShrinkError{Slot: w.step.Slot, Have: size, Want: w.step.Size}
 	}
 	return nil
+}
+
+func (w *diskWrite) sizeOf(ctx context.Context, volume disks.VolumeID) (disks.Size, error) {
+	info, err := getNow[volumeRow](ctx, w.vms.c, volumePath(w.ref.Node, volume), nil)
+	return disks.Size(info.Size), err
 }
 
 // checkPending refuses to overwrite a pending change, unless an earlier try of this step left it.
@@ -186,15 +188,11 @@ func (w *diskWrite) start(ctx context.Context) (UPID, error) {
 	c := w.vms.c
 	switch w.step.Kind {
 	case disks.StepGrow:
-		upid, err := c.startTask(ctx, http.MethodPut, w.ref.path("resize"), w.params)
-		if err == nil {
-			w.vms.resized.Store(w.ref.ID, resizeAttempt{w.digest, w.step.Slot})
-		}
-		return upid, err
+		return c.startOptionalTask(ctx, http.MethodPut, w.ref.path("resize"), w.params)
 	case disks.StepMoveStorage:
 		return c.startTask(ctx, http.MethodPost, w.ref.path("move_disk"), w.params)
 	case disks.StepCreate, disks.StepImport, disks.StepDestroy: // work on a storage may outlast a request
-		return c.startTask(ctx, http.MethodPost, w.ref.path("config"), w.params)
+		return c.startOptionalTask(ctx, http.MethodPost, w.ref.path("config"), w.params)
 	}
 	return NoTask, w.settle(ctx, c.write(ctx, http.MethodPut, w.ref.path("config"), w.params))
 }

@@ -156,7 +156,7 @@ func TestAClonedDiskGrowsInPlace(t *testing.T) {
 	})
 }
 
-func TestStartingAGrowIsOneRequest(t *testing.T) {
+func TestStartingAGrowIsOneReadAndOneWrite(t *testing.T) {
 	withDiskRig(t, true, nil, func(r diskRig) {
 		cfg, err := r.client.VMs.Config(r.Context(), diskVM)
 		require.NoError(r, err)
@@ -166,7 +166,38 @@ func TestStartingAGrowIsOneRequest(t *testing.T) {
 		upid, err := r.client.VMs.StartDiskStep(r.Context(), diskVM, cfg, plan[0])
 		require.NoError(r, err)
 		assert.Equal(r, "resize", upid.Type())
-		assert.Len(r, r.cluster.Requests(), earlier+1)
+		assert.Len(r, r.cluster.Requests(), earlier+2)
+	})
+}
+
+// The volume has 2G, as when a storage has rounded 2044M up, and Proxmox compares a resize with that.
+func TestGrowingToWhatTheVolumeHasEndsWithANewClientForEachStep(t *testing.T) {
+	for _, privileges := range [][]string{{"Datastore.Audit"}, nil} {
+		for size, noted := range map[disks.Size]string{2046 * disks.MiB: "2G", 2 * disks.GiB: "2G", 3 * disks.GiB: "3G"} {
+			withDiskRig(t, true, []string{"scsi1", dataVolume + ",size=2044M"}, func(r diskRig) {
+				id, secret, err := r.cluster.AddToken(proxmoxtest.Grant{
+					Path: "/", Privileges: append(privileges, "VM.Audit", "VM.Config.Disk", "Datastore.AllocateSpace"),
+				})
+				require.NoError(r, err)
+				for _, wantStep := range []bool{true, false} {
+					r.client = simtest.Client(r.T, r.cluster, proxmox.WithToken(id, secret))
+					stepped, err := r.reconcile(disks.Want{Slot: "scsi1", Size: size})
+					require.NoError(r, err)
+					require.Equal(r, wantStep, stepped)
+				}
+				assert.Equal(r, dataVolume+",size="+noted, r.drives()["scsi1"])
+			})
+		}
+	}
+}
+
+func TestAResizeThatFindsNoRoomSaysSoEachTime(t *testing.T) {
+	withDiskRig(t, false, nil, func(r diskRig) {
+		r.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/resize", FailTask: "Insufficient free space: 9 extents needed"})
+		for range 3 {
+			_, err := r.reconcile(disks.Want{Slot: disks.Boot, Size: 3 * disks.GiB})
+			assert.ErrorIs(r, err, proxmox.ErrNoSpace)
+		}
 	})
 }
 

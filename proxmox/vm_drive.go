@@ -36,7 +36,7 @@ func (s *VMService) Resize(
 		text = strconv.FormatInt(int64(size), 10)
 	}
 	f := form{}.set("disk", string(slot)).set("size", text).text("digest", opts.Digest)
-	return s.c.startTask(ctx, http.MethodPut, ref.path("resize"), f)
+	return s.c.startOptionalTask(ctx, http.MethodPut, ref.path("resize"), f)
 }
 
 // MoveDiskOptions say where [VMService.MoveDisk] moves a disk: either to a Storage or to a TargetVMID.

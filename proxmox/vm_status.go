@@ -49,6 +49,8 @@ type vmStatusRow struct {
 	}
 }
 
+func (r vmStatusRow) incomplete() bool { return r.Status == "" }
+
 func (r vmStatusRow) status(ref VMRef) VMStatus {
 	state := PowerState(r.Status)
 	// Without an answer from QEMU, Proxmox repeats the status or leaves qmpstatus out.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/netip"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/pvekit/pvekit/disks"
@@ -111,15 +112,29 @@ func encodeSSHKeys(keys []string) string {
 	return strings.ReplaceAll(url.QueryEscape(plain), "+", "%20")
 }
 
+// withoutComments drops the "#" lines of encoded SSH keys, which Proxmox refuses. Other keys stay byte for byte.
+func withoutComments(text string) string {
+	keys := decodeSSHKeys(text)
+	if !slices.ContainsFunc(keys, isComment) {
+		return text
+	}
+	return encodeSSHKeys(slices.DeleteFunc(keys, isComment))
+}
+
+func isComment(line string) bool { return strings.HasPrefix(line, "#") }
+
 // checkSSHKeys never quotes a key, which may be a private one.
 func checkSSHKeys(text string) error {
 	keys := decodeSSHKeys(text)
 	if len(keys) == 0 {
 		return errors.New("is neither public keys nor their percent-encoded form")
 	}
+	if withoutComments(text) == "" {
+		return errors.New("holds only comments, and no key")
+	}
 	for i, key := range keys {
 		switch {
-		case strings.HasPrefix(key, "#"):
+		case isComment(key):
 		case strings.Contains(key, "PRIVATE KEY-----"), strings.HasPrefix(key, "PuTTY-User-Key-File"):
 			return errors.New("holds a private key: give the public one, from the .pub file")
 		case !strings.Contains(strings.Join(strings.Fields(key), " "), " AAAA"):

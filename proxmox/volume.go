@@ -3,6 +3,7 @@ package proxmox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -17,7 +18,7 @@ type Volume struct {
 	ID      disks.VolumeID // such as "local:iso/debian.iso"
 	Content Content        // what kind of volume it is
 	Format  disks.Format   // of a disk; for a file its kind, such as "iso"
-	Size    disks.Size     // for a disk, as the guest sees it
+	Size    disks.Size     // for a disk, as the guest sees it; somewhat more for an inactive qcow2 volume on LVM
 	Used    disks.Size     // zero where the storage does not say
 	VMID    int            // of the owner; zero for none
 	Parent  string         // the base of a linked clone
@@ -33,12 +34,13 @@ type VolumeOptions struct {
 type volumeRow struct {
 	VolID, Content, Format, Parent flexString
 	Size, Used, VMID, CTime        flexInt
+	RoughSize                      flexInt `json:"approximate-size"` // in place of Size, for an inactive qcow2 volume on LVM
 }
 
 func (r volumeRow) volume() Volume {
 	return Volume{
 		ID: disks.VolumeID(r.VolID), Content: Content(r.Content), Format: disks.Format(r.Format),
-		Size: disks.Size(r.Size), Used: disks.Size(r.Used), VMID: int(r.VMID), Parent: string(r.Parent),
+		Size: disks.Size(cmp.Or(r.Size, r.RoughSize)), Used: disks.Size(r.Used), VMID: int(r.VMID), Parent: string(r.Parent),
 		Created: r.CTime.Time(),
 	}
 }
@@ -53,8 +55,14 @@ func (s *StorageService) Volumes(ctx context.Context, node, storage string, opts
 }
 
 // Volume asks a storage about one volume. It fills in ID, Format, Size, Used and VMID.
+//
+// Proxmox does not activate the storage or the volume for this, and reports an inactive one as missing. So before the
+// error is [ErrNotFound], a second request lists the storage.
 func (s *StorageService) Volume(ctx context.Context, node string, id disks.VolumeID) (Volume, error) {
 	row, err := get[volumeRow](ctx, s.c, volumePath(node, id), nil)
+	if e, ok := errors.AsType[*Error](err); ok && e.Missing == ObjectVolume {
+		return s.listedVolume(ctx, node, id, err)
+	}
 	if err != nil {
 		return Volume{}, err
 	}
@@ -62,6 +70,19 @@ func (s *StorageService) Volume(ctx context.Context, node string, id disks.Volum
 	volume.ID = id
 	volume.VMID, _ = id.Owner()
 	return volume, nil
+}
+
+// listedVolume returns notFound if the listing agrees with it, or is not for this caller to see.
+func (s *StorageService) listedVolume(ctx context.Context, node string, id disks.VolumeID, notFound error) (Volume, error) {
+	owner, _ := id.Owner()
+	volumes, err := s.Volumes(ctx, node, id.Storage(), VolumeOptions{VMID: owner})
+	if err != nil && !errors.Is(err, ErrPermission) {
+		return Volume{}, err
+	}
+	if i := slices.IndexFunc(volumes, func(v Volume) bool { return v.ID == id }); i >= 0 {
+		return volumes[i], nil
+	}
+	return Volume{}, notFound
 }
 
 func volumePath(node string, id disks.VolumeID) apiPath {
@@ -73,7 +94,7 @@ func volumePath(node string, id disks.VolumeID) apiPath {
 
 // DeleteVolume destroys a volume, even one that a VM uses. Deleting a file needs Datastore.Allocate.
 func (s *StorageService) DeleteVolume(ctx context.Context, node string, id disks.VolumeID) (UPID, error) {
-	return s.c.startTask(ctx, http.MethodDelete, volumePath(node, id), nil)
+	return s.c.startOptionalTask(ctx, http.MethodDelete, volumePath(node, id), nil)
 }
 
 // Allocation describes a blank disk that is attached to nothing.

@@ -1,6 +1,7 @@
 package qemuconf
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"net/netip"
@@ -180,5 +181,5 @@ func canonicalSSHKeys(value string) string {
 			keys = append(keys, line)
 		}
 	}
-	return strings.Join(keys, "\n")
+	return cmp.Or(strings.Join(keys, "\n"), value)
 }

@@ -119,10 +119,11 @@ type Request struct {
 	Route  string   // the path's pattern, such as /nodes/{node}/status; may be empty
 	Secret []string // parameters to keep out of errors, beside those whose names say that they are secret
 
-	Once    bool    // a read that consumes what it reads: resent only if it did not run, like a write
-	NoRetry bool    // one attempt at each endpoint, for callers that have a loop of their own
-	Host    *Host   // in place of the endpoints
-	Stream  *Stream // the body; Params then go in the query
+	NeedsData bool    // the reply is never null, so one that is came from something in between
+	Once      bool    // a read that consumes what it reads: resent only if it did not run, like a write
+	NoRetry   bool    // one attempt at each endpoint, for callers that have a loop of their own
+	Host      *Host   // in place of the endpoints
+	Stream    *Stream // the body; Params then go in the query
 
 	anonymous bool // a login
 }

@@ -19,10 +19,15 @@ func redactor(req Request, g grant) func(string) string {
 				secrets = append(secrets, values...)
 			}
 		}
+		text = RedactURLs(text)
+		if u, err := url.Parse(req.Params.Get("url")); err == nil {
+			password, _ := u.User.Password()
+			secrets = append(secrets, u.User.String(), password, u.RawQuery)
+		}
 		for _, secret := range secrets {
 			for _, spelling := range []string{secret, url.QueryEscape(secret), strings.TrimSpace(secret)} {
 				if len(spelling) >= minSecretLength {
-					text = strings.ReplaceAll(text, spelling, "[redacted]")
+					text = strings.ReplaceAll(text, spelling, redacted)
 				}
 			}
 		}

@@ -65,20 +65,48 @@ func (r *Reply) NotRun() bool {
 // BodyFunc is a result for [Reply.Decode] that gets the whole body, JSON or not. It must copy what it keeps.
 type BodyFunc func(body []byte) error
 
+// ErrNoData means that a success did not come from Proxmox's handler: it is JSON, but lacks what that always sends.
+var ErrNoData = errors.New(`it has no "data"`)
+
 // Decode stores the reply's data in the value that out points to. Null leaves it as it is.
 func (r *Reply) Decode(out any) error {
-	if read, ok := out.(BodyFunc); ok {
-		return read(r.Body)
+	_, err := r.decode(out)
+	return err
+}
+
+// DecodeRequired is [Reply.Decode] for an endpoint whose data is never null.
+func (r *Reply) DecodeRequired(out any) error {
+	null, err := r.decode(out)
+	if err == nil && null {
+		return ErrNoData
+	}
+	return err
+}
+
+func (r *Reply) decode(out any) (null bool, err error) {
+	if err := r.checkEnvelope(); err != nil {
+		return false, err
 	}
 	// Decoding in place reads a large reply once, where a json.RawMessage would read it twice.
 	envelope := struct {
 		Data any `json:"data"`
 	}{out}
-	if err := json.Unmarshal(r.Body, &envelope); err != nil {
+	err = json.Unmarshal(r.Body, &envelope)
+	return envelope.Data == nil, err
+}
+
+// checkEnvelope makes sure that the body is an object with the member "data".
+func (r *Reply) checkEnvelope() error {
+	if bytes.HasPrefix(r.Body, []byte(`{"data":`)) {
+		return nil
+	}
+	var members map[string]json.RawMessage
+	err := json.Unmarshal(r.Body, &members)
+	if _, notJSON := errors.AsType[*json.SyntaxError](err); notJSON && len(r.Body) > 0 {
 		return err
 	}
-	if !bytes.Contains(r.Body, []byte(`"data"`)) {
-		return errors.New(`it has no "data"`)
+	if members["data"] == nil {
+		return ErrNoData
 	}
 	return nil
 }

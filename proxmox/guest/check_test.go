@@ -262,3 +262,36 @@ func TestConditionsThatCannotBeMetAreRefused(t *testing.T) {
 		assert.Empty(w, w.cluster.Requests())
 	})
 }
+
+func TestAGarbledOrRefusedAgentCallThatPassesIsNoVerdict(t *testing.T) {
+	const failed = "VM 100 qga command 'guest-network-get-interfaces' failed - "
+	for _, message := range []string{
+		failed + "client closed connection", failed + "got wrong command id '7:1' (expected 7:2)",
+		"Agent error: Command guest-network-get-interfaces has been disabled: the agent is in frozen state",
+		"Agent error: Command guest-network-get-interfaces has been disabled: the command is not allowed", // thawed since
+	} {
+		scene{}.play(t, func(w world) {
+			time.Sleep(2 * bootTime)
+			w.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/agent/network-get-interfaces", Nth: 1, Message: message})
+			_, err := w.wait(everything)
+			assert.NoError(w, err)
+			assert.Equal(w, 2, w.count("GET", "agent/network-get-interfaces"))
+		})
+	}
+}
+
+func TestAGuestThatIsFrozenForABackupIsAwaited(t *testing.T) {
+	for _, oldAgent := range []bool{false, true} {
+		scene{guest: proxmoxtest.Guest{OldAgent: oldAgent}}.play(t, func(w world) {
+			time.Sleep(2 * bootTime)
+			for _, step := range []string{"freeze", "thaw"} {
+				require.NoError(w, w.client.Do(w.Context(), "POST", "/nodes/pve2/qemu/100/agent/fsfreeze-"+step, nil, nil))
+				for _, want := range []guest.Conditions{{Address: guest.IPv4}, {CloudInit: true}, {Files: []string{"/run/cloud-init/result.json"}}} {
+					report, err := w.check(want)
+					require.NoError(w, err)
+					assert.Equal(w, step == "thaw", report.Ready)
+				}
+			}
+		})
+	}
+}
