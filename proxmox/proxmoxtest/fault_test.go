@@ -110,3 +110,28 @@ func TestTheRequestLogCanBeOff(t *testing.T) {
 		assert.Empty(t, r.Requests())
 	}, func(c *proxmoxtest.Config) { c.NoRequestLog = true })
 }
+
+func TestFailHotplugLeavesTheChangePending(t *testing.T) {
+	inRig(t, func(t *testing.T, r rig) {
+		remove := r.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/config", FailHotplug: "still busy in guest?"})
+		r.ok("PUT "+vm100+"/config", "name", "a", "cores", "2", "delete", "tags")
+		assert.Equal(t, 400, r.call("PUT "+vm100+"/config", "scsi2", "ceph:1").status)
+		assert.Contains(t, r.run("POST "+vm100+"/config", "delete", "scsi1"), "scsi1: hotplug problem - still busy in guest?")
+		assert.Equal(t, map[string]string{"cores": "2", "scsi2": "ceph:vm-100-disk-2,size=1G"}, r.vm(100).Pending)
+		assert.Equal(t, []string{"scsi1"}, r.vm(100).PendingDeletes)
+
+		remove()
+		r.ok("PUT "+vm100+"/config", "scsi0", "ceph:vm-100-disk-0,serial=new")
+		assert.Contains(t, r.vm(100).Config["scsi0"], "serial=new", "the server does not hold a serial back")
+	}, withVM(true, "scsi0", "ceph:1", "scsi1", "ceph:1", "tags", "a"))
+}
+
+func TestFailTaskLateFailsAfterTheWork(t *testing.T) {
+	inRig(t, func(t *testing.T, r rig) {
+		r.AddFault(proxmoxtest.Fault{Method: "POST", FailTaskLate: "cleanup failed"})
+		assert.Equal(t, "cleanup failed", r.run("POST "+vm100+"/status/start"))
+		assert.Equal(t, "migration problems", r.run("POST "+vm100+"/migrate", "target", "pve2", "online", "1"))
+		assert.Contains(t, r.lastLog(), "ERROR: cleanup failed")
+		assert.Equal(t, []any{"pve2", true}, []any{r.vm(100).Node, r.vm(100).Running})
+	}, withVM(false))
+}

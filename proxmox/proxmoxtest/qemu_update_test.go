@@ -249,3 +249,13 @@ func TestVersionsDifferInTheirKeys(t *testing.T) {
 		}, simtest.Invalid("PUT", "/nodes/pve1/qemu/100/config"))
 	}
 }
+
+func TestACommentAmongSSHKeysIsRefused(t *testing.T) {
+	inRig(t, func(t *testing.T, r rig) {
+		const key = "ssh-ed25519%20AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+		r.ok("PUT "+vm100+"/config", "sshkeys", key+"%0A%0A")
+		for _, keys := range []string{"%23%20mine%0A" + key, "%23%20" + key} {
+			assert.Equal(t, "SSH public key validation error", r.call("PUT "+vm100+"/config", "sshkeys", keys).reason)
+		}
+	}, withVM(false))
+}

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -167,6 +168,24 @@ func withVM(running bool, pairs ...string) func(*proxmoxtest.Config) {
 	return func(cfg *proxmoxtest.Config) {
 		cfg.VMs = append(cfg.VMs, proxmoxtest.VM{VMID: 100, Node: "pve1", Running: running, Config: config})
 	}
+}
+
+// withStorage adds the storage "st", for disks.
+func withStorage(s proxmoxtest.Storage) func(*proxmoxtest.Config) {
+	s.Name, s.Content = "st", []string{"images"}
+	return func(cfg *proxmoxtest.Config) { cfg.Storages = append(cfg.Storages, s) }
+}
+
+// realRounds gives a task 8 s, and the HA manager its real round of 10 s.
+func realRounds(cfg *proxmoxtest.Config) {
+	cfg.Timing = proxmoxtest.Timing{Task: 8 * time.Second, HA: 10 * time.Second, Tasks: map[string]time.Duration{
+		"hastop": 0, "hastart": 0, "hamigrate": 0,
+	}}
+}
+
+func (r rig) lastLog() string {
+	tasks := r.Tasks()
+	return strings.Join(tasks[len(tasks)-1].Log, "\n")
 }
 
 const vm100 = "/nodes/pve1/qemu/100"
