@@ -30,6 +30,15 @@ func Suggest(key string) string {
 			return "" // only the number is wrong, and another device is no cure
 		}
 	}
+	return Closest(key, candidates)
+}
+
+// Closest returns the candidate that was probably meant, or "" if none is close. Case and separators do not count.
+func Closest(text string, candidates []string) string {
+	if len(text) > longestKey {
+		return ""
+	}
+	typed := withoutSeparators(text)
 	best, limit := "", min(2, len(typed)/3)
 	for _, candidate := range candidates {
 		if d := distance(typed, withoutSeparators(candidate)); d <= limit {

@@ -37,6 +37,7 @@ func (e *CredentialsError) Unwrap() error { return e.Err }
 type grant struct {
 	header  http.Header
 	secrets []string
+	caller  string
 }
 
 type authenticator interface {
@@ -68,7 +69,7 @@ func (t tokenAuth) grant(ctx context.Context, _ *Host) (grant, *Reply, error) {
 	if err != nil {
 		return grant{}, nil, &CredentialsError{Err: fmt.Errorf("get the API token: %w", err)}
 	}
-	return grant{http.Header{"Authorization": {tokenPrefix + id + "=" + secret}}, []string{secret}}, nil, nil
+	return grant{http.Header{"Authorization": {tokenPrefix + id + "=" + secret}}, []string{secret}, id}, nil, nil
 }
 
 func (t tokenAuth) rejected(ctx context.Context, old grant) bool {

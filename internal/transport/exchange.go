@@ -88,6 +88,7 @@ func frameBody(_ *resty.Client, req *http.Request) error {
 
 // exchange sends a request once, and logs it. Parameters, headers and bodies stay out of the log.
 func (c *Client) exchange(ctx context.Context, h *Host, req Request, g grant) (*Reply, error) {
+	g.noteCaller(ctx)
 	start := time.Now()
 	reply, failure := c.roundTrip(ctx, h, req, g)
 	attrs := []slog.Attr{

@@ -48,7 +48,7 @@ func (s *session) grant() grant {
 	ticket, csrf := s.ticket()
 	header := http.Header{"Cookie": {"PVEAuthCookie=" + ticket}}
 	header.Set("CSRFPreventionToken", csrf)
-	return grant{header, []string{ticket, csrf}}
+	return grant{header, []string{ticket, csrf}, s.user}
 }
 
 func (a *ticketAuth) grant(ctx context.Context, h *Host) (grant, *Reply, error) {

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/pvekit/pvekit/placement"
-	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
@@ -74,7 +73,8 @@ func planOf(steps []step) Plan {
 // Plan shows what [Provisioner.Ensure] would do. It writes nothing and reserves nothing. For a VM that does not exist,
 // the first change has the field "Name", and its node and VMID are those that it would get now.
 //
-// What Ensure would refuse for good is an error here too, such as a disk that would have to shrink.
+// What Ensure would fail on is the same error here, such as a misspelt bridge or a disk that would have to shrink.
+// Only a change that needs a restart or a replacement is none: it has that [Impact].
 func (p *Provisioner) Plan(ctx context.Context, spec Spec) (Plan, error) {
 	return p.plan(ctx, spec, vmRun.plan)
 }
@@ -105,20 +105,30 @@ func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(vmRun, cont
 	return changes, nil
 }
 
+// refusal is why Ensure would not go on with these candidates.
+func (r vmRun) refusal(c *candidates[*vmRecord]) error {
+	switch {
+	case len(c.Live) > 0:
+		return nil
+	case c.SameName != nil:
+		return c.sameNameError()
+	case r.target.mustExist:
+		return r.target.gone()
+	}
+	return nil
+}
+
 func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
+	if err := r.refusal(c); err != nil {
+		return nil, err
+	}
 	if len(c.Live) == 0 {
-		if r.target.mustExist {
-			return nil, r.target.gone()
-		}
 		return r.planCreation(ctx, c)
 	}
 	s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
 	r.ref = s.Ref
-	if err := r.p.observe(ctx, r.vm.spec, s); err != nil {
-		return nil, err
-	}
-	steps, err := r.vm.spec.steps(s)
-	return planOf(steps), err
+	dry, err := r.p.dryRunExisting(ctx, r.vm.spec, s)
+	return planOf(dry.steps), cmp.Or(err, dry.err())
 }
 
 func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
@@ -137,38 +147,30 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	if err != nil {
 		return nil, err
 	}
-	w, err := r.p.placementRequest(ctx, l, g, map[string][]*vmRecord{})
+	at, err := r.p.placeUnreserved(ctx, l, g)
 	if err != nil {
 		return nil, err
 	}
-	var f snapshotScope
-	f.add(g, w)
-	snapshot, err := r.p.snapshot(ctx, l, new(devices), f)
-	if err != nil {
-		return nil, err
-	}
-	placed, err := placement.Place(snapshot, r.p.policy, w.Request)
-	if err != nil {
-		return nil, err
-	}
+	_, dry, err := r.p.dryRunNew(ctx, g, l, at, r.target.newMark(vmid, 1))
+	made := Change{Field: "Name", Description: creation(at.Decision, vmid), Impact: InPlace}
+	return append(Plan{made}, planOf(dry.steps)...), cmp.Or(err, dry.err())
+}
 
-	d := w.toDecision(placed)
-	m := g.completeMark(r.target.newMark(vmid, 1), d.Decision)
-	future, err := g.predict(l, d.template, m)
+// placeUnreserved decides where a VM would go now.
+func (p *Provisioner) placeUnreserved(ctx context.Context, l *listing, g *desired) (*decision, error) {
+	w, err := p.placementRequest(ctx, l, g, map[string][]*vmRecord{})
 	if err != nil {
 		return nil, err
 	}
-	future.Ref.Node = d.firstNode()
-	if image, ok := g.Source.(Image); ok {
-		if future.image, err = image.volume(l, d.Node); err != nil {
-			return nil, err
-		}
+	var scope snapshotScope
+	scope.add(g, w)
+	snapshot, err := p.snapshot(ctx, l, new(devices), scope)
+	if err != nil {
+		return nil, err
 	}
-	values := future.config.Values()
-	values["name"], values["description"] = g.Name, m.Below(g.Description)
-	future.config = proxmox.NewVMConfig(values)
-	anyID := *g
-	anyID.VMID = 0 // the predicted VM goes under a borrowed ID
-	steps, err := anyID.steps(future)
-	return append(Plan{{Field: "Name", Description: creation(d.Decision, vmid), Impact: InPlace}}, planOf(steps)...), err
+	placed, err := placement.Place(snapshot, p.policy, w.Request)
+	if err != nil {
+		return nil, err
+	}
+	return w.toDecision(placed), nil
 }

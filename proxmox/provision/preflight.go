@@ -15,69 +15,27 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// Topic is what a [Finding] is about. More may be added.
-type Topic string
-
-// The topics.
-const (
-	TopicSpec      Topic = "spec"
-	TopicVM        Topic = "vm" // one that exists, or the ID of a new one
-	TopicVersion   Topic = "version"
-	TopicPrivilege Topic = "privilege"
-	TopicNode      Topic = "node"
-	TopicSource    Topic = "source"
-	TopicStorage   Topic = "storage"
-	TopicBridge    Topic = "bridge"
-	TopicCapacity  Topic = "capacity"
-	TopicUserData  Topic = "user-data"
-)
-
-// Finding is one thing that Preflight found.
-type Finding struct {
-	Name    string // of the spec; empty for what concerns them all
-	Topic   Topic
-	Message string
-	// Severity is a warning for what may work all the same. So it is for a missing privilege: only the server can tell.
-	Severity   cloudinit.Severity
-	Suggestion string // a command, where there is one
-}
-
-// String gives the finding on one line, and its suggestion on another.
-func (f Finding) String() string {
-	text := string(f.Severity) + ": "
-	if f.Name != "" {
-		text += f.Name + ": "
-	}
-	text += fmt.Sprintf("%s: %s", f.Topic, f.Message)
-	if f.Suggestion != "" {
-		text += "\n    " + f.Suggestion
-	}
-	return text
-}
-
-// Report is all that Preflight found.
-type Report []Finding
-
-// OK reports whether there is nothing worse than a warning.
-func (r Report) OK() bool {
-	return !slices.ContainsFunc(r, func(f Finding) bool { return f.Severity == cloudinit.SeverityError })
-}
-
-// String gives the findings, or "nothing to report".
-func (r Report) String() string { return lines(r, "nothing to report") }
-
 // Preflight lists in one go what would keep the specs' VMs from coming up together, and from being destroyed again.
-// It writes nothing. The error is for a cluster that cannot be asked.
+// What Ensure would fail on is a finding with the severity error. It writes nothing. The error that it returns is for a
+// cluster that cannot be asked.
 func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	f, err := p.newPreflight(ctx, slices.ContainsFunc(specs, func(s Spec) bool { return len(s.PCI) > 0 }))
+	f, err := p.newPreflight(ctx)
 	if err != nil {
 		return nil, err
 	}
 	for _, spec := range specs {
 		if err := f.checkSpec(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	if f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), f.scope); err != nil {
+		return nil, err
+	}
+	for _, vm := range f.unmade {
+		if err := f.checkNew(ctx, vm); err != nil {
 			return nil, err
 		}
 	}
@@ -98,12 +56,22 @@ type preflight struct {
 	templates   map[string][]*vmRecord
 
 	names   map[stored.Identity]bool
+	scope   snapshotScope
+	unmade  []unmadeVM
 	fitting []placement.Request
 	needs   needs
 	report  Report
 }
 
-func (p *Provisioner) newPreflight(ctx context.Context, pci bool) (f *preflight, err error) {
+// unmadeVM is the spec of a VM that does not exist, as far as it has been checked.
+type unmadeVM struct {
+	g       *desired
+	vmid    int
+	request placementRequest
+	sound   bool // nothing is wrong with the spec or its source
+}
+
+func (p *Provisioner) newPreflight(ctx context.Context) (f *preflight, err error) {
 	f = &preflight{p: p, since: p.inventory.now(), templates: map[string][]*vmRecord{}, names: map[stored.Identity]bool{}, needs: needs{}}
 	if f.version, err = p.client.Version(ctx); err != nil {
 		return nil, err
@@ -114,14 +82,25 @@ func (p *Provisioner) newPreflight(ctx context.Context, pci bool) (f *preflight,
 	if f.cluster, err = p.inventory.listWithStorages(ctx); err != nil {
 		return nil, err
 	}
-	f.snapshot, err = p.snapshot(ctx, f.cluster, new(devices), snapshotScope{pci: pci})
-	f.needVersion("", 8, 0, "pvekit")
-	return f, err
+	if !f.version.AtLeast(8, 0) {
+		f.add(Finding{Topic: TopicVersion, Message: fmt.Sprintf("pvekit needs Proxmox VE 8.0, and this is %s", f.version)})
+	}
+	return f, nil
 }
 
 func (f *preflight) add(finding Finding) {
 	finding.Severity = cmp.Or(finding.Severity, cloudinit.SeverityError)
-	f.report = append(f.report, finding)
+	if !slices.Contains(f.report, finding) {
+		f.report = append(f.report, finding)
+	}
+}
+
+// addDryRun files what a dry run has found, or else why there was none.
+func (f *preflight) addDryRun(g *desired, dry dryRun, err error) error {
+	for _, pr := range dry.problems {
+		f.add(pr.finding(g.Name))
+	}
+	return f.note(g, TopicVM, err)
 }
 
 func (f *preflight) fail(g *desired, topic Topic, format string, args ...any) {
@@ -144,74 +123,84 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
 	for _, fault := range fieldErrors {
 		f.fail(g, TopicSpec, "%s: %s", fault.Field, fault.Problem)
 	}
-	f.checkVersion(g)
 	f.checkUserData(g)
 
-	if len(fieldErrors) == 0 {
-		exists, err := f.checkExisting(ctx, g)
-		if exists || err != nil {
+	vm := unmadeVM{g: g, sound: len(fieldErrors) == 0}
+	if vm.sound {
+		settled, err := f.find(ctx, &vm)
+		if settled || err != nil {
 			return err
 		}
 	}
 	w, err := f.p.placementRequest(ctx, f.cluster, g, f.templates)
-	if err != nil && len(fieldErrors) == 0 {
+	if err != nil && vm.sound {
 		if err := f.note(g, TopicSource, err); err != nil {
 			return err
 		}
 	}
 	if err != nil { // the rest can be checked without the source
-		bare := *g
+		bare, copies := *g, w.copies
 		bare.Source = Blank{}
 		w, _ = f.p.placementRequest(ctx, f.cluster, &bare, nil)
+		w.copies, vm.sound = copies, false
 	}
-	d := f.checkPlacement(g, w)
-	f.needs.add(g, w, d, f.version, f.cluster)
+	vm.request = w
+	f.scope.add(g, w)
+	f.unmade = append(f.unmade, vm)
 	return nil
 }
 
-// checkExisting reports whether the VM exists, and what stands in the way of changing or making it.
-func (f *preflight) checkExisting(ctx context.Context, g *desired) (exists bool, err error) {
-	r := f.p.newVMRun(g, "")
-	r.finder.since = f.since
-	c, err := r.finder.findCandidates(ctx)
-	switch {
-	case err != nil:
-	case len(c.Live) > 0:
-		vm := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
-		f.needs.add(g, placementRequest{}, placement.Decision{}, f.version, f.cluster)
-		var steps []step
-		if err = f.p.observe(ctx, g, vm); err == nil {
-			steps, err = g.steps(vm)
+// find checks the VM if it exists, and otherwise gives it its VMID. It is settled unless it would be made.
+func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err error) {
+	r := f.p.newVMRun(vm.g, "")
+	c, err := readAgain(func() (*candidates[*vmRecord], error) {
+		r.finder.since = f.since
+		c, err := r.finder.findCandidates(ctx)
+		if err != nil {
+			f.since = f.p.inventory.now()
 		}
-		if err == nil {
-			_, err = g.checkDisruption(vm, steps)
-		}
-		return true, f.note(g, TopicVM, err)
-	case c.SameName != nil:
-		err = c.sameNameError()
-	default:
-		_, err = c.freeID(r.target)
+		return c, err
+	})
+	if err != nil {
+		return false, f.note(vm.g, TopicVM, err)
 	}
-	return false, f.note(g, TopicVM, err)
+	if err := r.refusal(c); err != nil {
+		return len(c.Live) > 0 || vm.g.MustExist, f.note(vm.g, TopicVM, err)
+	}
+	if len(c.Live) > 0 {
+		return true, f.checkExisting(ctx, vm.g, &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster})
+	}
+	vm.vmid, err = c.freeID(r.target)
+	return false, f.note(vm.g, TopicVM, err)
 }
 
-func (f *preflight) needVersion(name string, major, minor int, feature string) {
-	if !f.version.AtLeast(major, minor) {
-		f.add(Finding{Name: name, Topic: TopicVersion,
-			Message: fmt.Sprintf("%s needs Proxmox VE %d.%d, and this is %s", feature, major, minor, f.version)})
+func (f *preflight) checkExisting(ctx context.Context, g *desired, s *observed) error {
+	f.needs.add(g, placementRequest{}, placement.Decision{}, f.version, f.cluster)
+	dry, err := f.p.dryRunExisting(ctx, g, s)
+	if err == nil {
+		_, err = g.checkDisruption(s, dry.steps)
 	}
+	for _, warning := range g.placementWarnings(f.cluster, s.vmRecord) {
+		dry.problems = append(dry.problems, placementWarning(warning))
+	}
+	return f.addDryRun(g, dry, err)
 }
 
-func (f *preflight) checkVersion(g *desired) {
-	if _, ok := g.Source.(Image); ok {
-		f.needVersion(g.Name, 8, 4, "importing an image through the API")
+func (f *preflight) checkNew(ctx context.Context, vm unmadeVM) error {
+	g, w := vm.g, vm.request
+	d, placed := f.checkPlacement(g, w, vm.sound)
+	f.needs.add(g, w, d, f.version, f.cluster)
+	mark := g.target().newMark(vm.vmid, 1)
+	if placed {
+		_, dry, err := f.p.dryRunNew(ctx, g, f.cluster, w.toDecision(d), mark)
+		return f.addDryRun(g, dry, err)
 	}
-	if g.HA != nil && g.HA.Failback != nil {
-		f.needVersion(g.Name, 9, 0, "HA.Failback")
+	var template *vmRecord
+	if len(w.copies) > 0 {
+		template = w.copies[0]
 	}
-	if g.HA != nil && g.HA.Group != "" && f.version.AtLeast(9, 0) {
-		f.fail(g, TopicVersion, "Proxmox VE 9 has replaced HA groups with rules: leave HA.Group unset, and see HA.EnsureRule")
-	}
+	dry, err := f.p.dryRunUnplaced(ctx, g, f.cluster, template, mark)
+	return f.addDryRun(g, dry, err)
 }
 
 func (f *preflight) checkUserData(g *desired) {
@@ -224,9 +213,9 @@ func (f *preflight) checkUserData(g *desired) {
 }
 
 // checkPlacement asks about each storage and bridge by itself first, since a refusal names only the first thing that
-// is wrong with a node.
-func (f *preflight) checkPlacement(g *desired, w placementRequest) placement.Decision {
-	r := w.Request
+// is wrong with a node. The decision is Ensure's only if nothing had to be left out for it.
+func (f *preflight) checkPlacement(g *desired, w placementRequest, sound bool) (d placement.Decision, whole bool) {
+	r, before := w.Request, len(f.report)
 	r.Bridges = slices.DeleteFunc(slices.Compact(r.Bridges), func(bridge string) bool {
 		return f.lacks(g, TopicBridge, "the bridge "+bridge, "", func(n placement.Node) bool {
 			return n.BridgesUnknown || slices.Contains(n.Bridges, bridge)
@@ -245,17 +234,15 @@ func (f *preflight) checkPlacement(g *desired, w placementRequest) placement.Dec
 		f.lacksStorage(g, placement.StorageNeed{Content: placement.ContentImport})
 	}
 
+	whole = sound && len(f.report) == before
 	d, err := placement.Place(f.snapshot, f.p.policy, r)
 	switch {
 	case err == nil && !slices.ContainsFunc(f.fitting, func(other placement.Request) bool { return other.Key == r.Key }):
 		f.fitting = append(f.fitting, r)
-	case errors.Is(err, placement.ErrNoFit): // anything else is a fault of the spec, and is reported as one
+	case errors.Is(err, placement.ErrNoFit), err != nil && sound: // the faults of a spec have been reported
 		f.fail(g, TopicCapacity, "%v", err)
 	}
-	for _, unchecked := range d.Unchecked {
-		f.add(Finding{Name: g.Name, Topic: TopicCapacity, Message: unchecked, Severity: cloudinit.SeverityWarning})
-	}
-	return d
+	return d, whole && err == nil
 }
 
 func (f *preflight) lacksStorage(g *desired, need placement.StorageNeed) bool {
@@ -264,15 +251,8 @@ func (f *preflight) lacksStorage(g *desired, need placement.StorageNeed) bool {
 		what += fmt.Sprintf(" with the content type %q", need.Content)
 	}
 	if i := slices.IndexFunc(f.cluster.Storages, func(s proxmox.StorageResource) bool { return s.Name == need.Storage }); i >= 0 {
-		s, content := f.cluster.Storages[i], proxmox.Content(need.Content)
-		holdsFiles := slices.Contains([]string{"dir", "nfs", "cifs", "btrfs"}, s.Type) || (s.Type == "cephfs" && content != proxmox.ContentImages)
-		if content != "" && holdsFiles && !slices.Contains(s.Content, content) {
-			fix = "pvesm set " + s.Name + " --content "
-			for _, c := range s.Content {
-				fix += string(c) + ","
-			}
-			fix += string(content)
-		}
+		s := f.cluster.Storages[i]
+		fix = addContentCommand(s.Name, s.Type, s.Content, proxmox.Content(need.Content))
 	}
 	return f.lacks(g, TopicStorage, what, fix, func(n placement.Node) bool {
 		return slices.ContainsFunc(n.Storages, func(s placement.Storage) bool {

@@ -26,6 +26,17 @@ func (n needs) onStorage(storage string, privileges ...string) {
 	}
 }
 
+// onCPU is for a custom model, whose privilege changed with an update of 9.1.
+func (n needs) onCPU(model string, version proxmox.Version) {
+	name, custom := strings.CutPrefix(model, customCPUPrefix)
+	if custom && version.AtLeast(9, 1) {
+		n.on("/mapping/cpu/"+name, "Mapping.Use")
+	}
+	if custom && !version.AtLeast(9, 2) {
+		n.on("/nodes", "Sys.Audit")
+	}
+}
+
 // add notes what one VM takes. Only what could be placed is known in full.
 func (n needs) add(g *desired, w placementRequest, d placement.Decision, version proxmox.Version, l *listing) {
 	vms := "/vms"
@@ -53,6 +64,13 @@ func (n needs) add(g *desired, w placementRequest, d placement.Decision, version
 	}
 	for _, mapping := range w.PCIMappings {
 		n.on("/mapping/pci/"+mapping, "Mapping.Use")
+	}
+	for _, template := range w.copies {
+		n.onCPU(template.config.CPU.Type, version)
+	}
+	n.onCPU(g.config.CPU.Type, version)
+	if g.config.Extra["startup"] != "" {
+		n.on("/", "Sys.Modify")
 	}
 	if g.HA != nil {
 		n.on("/", "Sys.Audit", "Sys.Console")
@@ -118,15 +136,28 @@ func (f *preflight) holds(path, privilege string) bool {
 	if strings.HasPrefix(path, "/pool/") { // what is held on all VMs is held on those of a pool
 		paths = append(paths, "/vms/0")
 	}
-	if bridge, ok := strings.CutPrefix(path, bridgePrefix); ok { // it may be a vnet, whose zone the listing does not give
-		for toDecision := range f.permissions {
-			if zone, ok := strings.CutPrefix(toDecision, "/sdn/zones/"); ok {
-				zone, _, _ = strings.Cut(zone, "/")
-				paths = append(paths, "/sdn/zones/"+zone+"/"+bridge)
-			}
-		}
+	if bridge, ok := strings.CutPrefix(path, bridgePrefix); ok {
+		return mayUseBridge(f.permissions, bridge)
 	}
 	return slices.ContainsFunc(paths, func(path string) bool { return f.permissions.Has(path, privilege) })
+}
+
+// mayUseBridge reports a grant that may cover a bridge. It may be a vnet, whose zone the listing does not give, and
+// the grant may be for one of its VLANs.
+func mayUseBridge(permissions proxmox.Permissions, bridge string) bool {
+	paths := []string{bridgePrefix + bridge, "/sdn/zones/any/" + bridge}
+	for path := range permissions {
+		rest, ok := strings.CutPrefix(path, "/sdn/zones/")
+		if !ok {
+			continue
+		}
+		zone, below, _ := strings.Cut(rest, "/")
+		paths = append(paths, "/sdn/zones/"+zone+"/"+bridge)
+		if strings.HasPrefix(below, bridge+"/") {
+			paths = append(paths, path)
+		}
+	}
+	return slices.ContainsFunc(paths, func(path string) bool { return permissions.Has(path, "SDN.Use") })
 }
 
 func shellWord(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

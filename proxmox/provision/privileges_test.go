@@ -146,8 +146,11 @@ func TestPreflightsCommandsGrantWhatIsNeeded(t *testing.T) {
 		spec := web(func(s *provision.Spec) { s.Ready.CloudInit = true })
 		report, err := w.provisioner(w.token(grants)).Preflight(w.ctx, spec)
 		require.NoError(w, err)
-		assert.True(w, report.OK(), "privileges are advice: %s", report)
+		assert.Contains(w, report.String(), "error: web-1: privilege: permission denied: the caller lacks VM.Clone on /vms/9000")
 		for _, finding := range report {
+			if finding.Name != "" { // the commands are for all specs at once
+				continue
+			}
 			match := command.FindStringSubmatch(finding.Suggestion)
 			require.NotNil(w, match, finding)
 			grants = append(grants, proxmoxtest.Grant{Path: match[2], Privileges: strings.Split(match[1], ",")})

@@ -153,6 +153,11 @@ func (g *desired) checkHardware(f *fieldErrors) {
 	}
 }
 
+// hasExtra reports whether Extra sets or removes a key, in any spelling.
+func (g *desired) hasExtra(key string) bool {
+	return slices.ContainsFunc(sortedKeys(g.Extra), func(typed string) bool { return stored.Normalise(typed) == key })
+}
+
 func (g *desired) checkDisks(f *fieldErrors) {
 	g.Disks = slices.Clone(g.Disks)
 	seen := map[disks.Slot]bool{}

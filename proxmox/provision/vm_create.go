@@ -12,21 +12,28 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-func (d *vmDriver) create(ctx context.Context, _ env, l *listing, m stored.Mark) (action, error) {
-	g := d.spec
-	if err := d.p.checkVisible(ctx, m.VMID, g.Pool); err != nil {
-		return action{}, err
-	}
+// newVM is a VM that is about to be made.
+type newVM struct {
+	at   decision
+	mark stored.Mark
+
+	cpu    string // for a VM that is created empty, and whose spec names none
+	oldCPU string // why it does not get one
+}
+
+func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark) (action, error) {
 	at, w, err := d.place(ctx, l)
 	if w != nil || err != nil {
 		return action{wait: w}, err
 	}
-	if image, ok := g.Source.(Image); ok {
-		if _, err := image.volume(l, at.Node); err != nil {
-			return action{}, err
-		}
+	vm, dry, err := d.p.dryRunNew(ctx, d.spec, l, at, m)
+	if err != nil {
+		return action{}, err
 	}
-	return take(g.createStep(l, *at, g.completeMark(m, at.Decision))), nil
+	if err := d.checked.report(ctx, e, dry); err != nil {
+		return action{}, err
+	}
+	return take(d.spec.createStep(l, vm)), nil
 }
 
 // place uses the fleet's decision once. After that the ledger returns the reservation, or decides anew.
@@ -39,8 +46,9 @@ func (d *vmDriver) place(ctx context.Context, l *listing) (*decision, *wait, err
 	return decisions[0], w, errs[0]
 }
 
-func (g *desired) createStep(l *listing, at decision, m stored.Mark) step {
-	ref := proxmox.VMRef{Node: at.firstNode(), ID: m.VMID}
+func (g *desired) createStep(l *listing, vm *newVM) step {
+	at := vm.at
+	ref := proxmox.VMRef{Node: at.firstNode(), ID: vm.mark.VMID}
 	s := step{phase: PhaseCreating, summary: creation(at.Decision, ref.ID)}
 	if at.Clone != nil {
 		s.storageLockKey = l.storageKey(at.Clone.Node, cmp.Or(at.Clone.Storage, at.template.bootStorage()))
@@ -53,35 +61,14 @@ func (g *desired) createStep(l *listing, at decision, m stored.Mark) step {
 		if _, err := g.loadUserData(ctx); err != nil { // so that no VM is made for nothing
 			return result{}, err
 		}
-		for _, unchecked := range at.Unchecked {
-			e.warn(ctx, "placement: %s", unchecked)
-		}
 		e.p.placer.ledger.Bind(g.id.Name, ref.ID)
-		task, err := g.cloneOrCreate(ctx, e.client, at, ref, m.Below(g.Description))
+		task, err := vm.cloneOrCreate(ctx, e.client, g, ref)
 		e.p.placer.noteCreateTask(g.id.Name, task)
 		res, err := started(task, err)
 		res.made = ref
 		return res, err
 	}
 	return s
-}
-
-// checkVisible refuses to make a VM that the caller could not see afterwards: it would be taken for another's, and be
-// made again and again.
-func (p *Provisioner) checkVisible(ctx context.Context, vmid int, pool string) error {
-	path := fmt.Sprint("/vms/", vmid)
-	for range 2 { // the second time with privileges read anew
-		held, err := p.inventory.held(ctx)
-		if err != nil {
-			return err
-		}
-		if held.Has(path, "VM.Audit") || (pool != "" && held.Has("/pool/"+pool, "VM.Audit")) {
-			return nil
-		}
-		p.inventory.forgetPermissions(ctx)
-	}
-	return fmt.Errorf("%w: the caller could not see the new VM: grant VM.Audit on /vms, or set Pool to one on which it has that",
-		proxmox.ErrPermission)
 }
 
 func creation(d placement.Decision, vmid int) string {
@@ -118,7 +105,35 @@ func (g *desired) emptyConfig() (*proxmox.VMConfig, error) {
 	return config, config.Overlay(g.config)
 }
 
-func (g *desired) cloneOrCreate(ctx context.Context, client *proxmox.Client, d decision, ref proxmox.VMRef, description string) (proxmox.UPID, error) {
+// predict is the observed state that the clone or create call will leave.
+func (vm *newVM) predict(g *desired, l *listing) (*observed, error) {
+	s, err := g.predict(l, vm.at.template, vm.mark)
+	if err != nil {
+		return nil, err
+	}
+	s.Ref.Node = vm.at.firstNode()
+	s.config.CPU.Type = cmp.Or(s.config.CPU.Type, vm.cpu)
+	values := s.config.Values()
+	values["name"], values["description"] = g.Name, vm.mark.Below(g.Description)
+	s.config = proxmox.NewVMConfig(values)
+	return s, nil
+}
+
+// writes returns the keys that the create call sends, given the predicted config. A clone call sends none.
+func (vm *newVM) writes(predicted *proxmox.VMConfig) []proxmox.ConfigChange {
+	if vm.at.template != nil {
+		return nil
+	}
+	var writes []proxmox.ConfigChange
+	values := predicted.Values()
+	for _, key := range sortedKeys(values) {
+		writes = append(writes, proxmox.ConfigChange{Key: key, New: values[key]})
+	}
+	return writes
+}
+
+func (vm *newVM) cloneOrCreate(ctx context.Context, client *proxmox.Client, g *desired, ref proxmox.VMRef) (proxmox.UPID, error) {
+	d, description := vm.at, vm.mark.Below(g.Description)
 	if d.Clone != nil {
 		return client.VMs.Clone(ctx, d.template.Ref, ref.ID, proxmox.CloneOptions{
 			Name: g.Name, Description: description, Pool: g.Pool,
@@ -130,6 +145,7 @@ func (g *desired) cloneOrCreate(ctx context.Context, client *proxmox.Client, d d
 		return "", err
 	}
 	config.Name, config.Description = g.Name, description
+	config.CPU.Type = cmp.Or(config.CPU.Type, vm.cpu)
 	config.SMBIOS.UUID = cmp.Or(config.SMBIOS.UUID, newUUID()) // Proxmox makes none if any of SMBIOS is set
 	return client.VMs.Create(ctx, ref, config, proxmox.CreateOptions{Pool: g.Pool})
 }

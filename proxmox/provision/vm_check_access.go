@@ -1,0 +1,169 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/qemuconf"
+	"github.com/pvekit/pvekit/proxmox"
+)
+
+// holds reports whether any one of the privileges is listed for a path. The list may show more than the server
+// grants, since it leaves out NoAccess, but never less.
+func (c *vmCheck) holds(path string, privileges ...string) bool {
+	return slices.ContainsFunc(privileges, func(privilege string) bool { return c.permissions.Has(path, privilege) })
+}
+
+// need refuses unless the caller holds any one of the privileges.
+func (c *vmCheck) need(path string, privileges ...string) {
+	if c.permissions == nil || c.holds(path, privileges...) {
+		return
+	}
+	detail := &proxmox.Error{
+		Message: fmt.Sprintf("the caller lacks %s on %s", strings.Join(privileges, " or "), path),
+		ACLPath: path, Privileges: privileges, NotRun: true,
+	}
+	c.fail(TopicPrivilege, fmt.Errorf("%w: %w", proxmox.ErrPermission, detail))
+}
+
+// needOnVM also counts the pool that the VM is to be in, as the list knows nothing of a VM that is newer than itself.
+func (c *vmCheck) needOnVM(privileges ...string) {
+	vmid := c.s.Ref.ID
+	if c.create != nil {
+		vmid = c.create.mark.VMID
+	}
+	path := fmt.Sprint("/vms/", vmid)
+	switch {
+	case c.g.Pool == "":
+		c.need(path, privileges...)
+	case !c.holds(path, privileges...):
+		c.need("/pool/"+c.g.Pool, privileges...)
+	}
+}
+
+func (c *vmCheck) checkPrivileges(ctx context.Context) {
+	if c.create != nil {
+		c.checkCreateAccess()
+	}
+	for _, write := range c.writes {
+		c.checkWriteAccess(write)
+	}
+	if len(c.diskSteps()) > 0 {
+		c.needOnVM("VM.Config.Disk")
+	}
+	for _, a := range c.allocations() {
+		c.need("/storage/"+a.storage, "Datastore.AllocateSpace")
+	}
+	if c.starts || c.fields["Power"] {
+		c.needOnVM("VM.PowerMgmt")
+	}
+	if c.fields["Placement"] {
+		c.needOnVM("VM.Migrate")
+	}
+	if c.fields["Pool"] {
+		c.need("/pool/"+c.g.Pool, "Pool.Allocate")
+	}
+	if c.fields["HA"] {
+		c.need("/", "Sys.Audit")
+		c.need("/", "Sys.Console")
+	}
+	if c.starts && c.g.needsAgent() && !c.holds("/vms/0", "VM.GuestAgent.Audit", "VM.Monitor") {
+		if _, older := c.olderThan(ctx, 9, 0); older {
+			c.needOnVM("VM.Monitor")
+		} else if c.outage == nil {
+			c.needOnVM("VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted")
+		}
+	}
+}
+
+func (c *vmCheck) checkCreateAccess() {
+	c.needOnVM("VM.Allocate")
+	// A VM that the caller could not see would be taken for another's, and be made again and again.
+	path := fmt.Sprint("/vms/", c.create.mark.VMID)
+	if c.permissions != nil && !c.holds(path, "VM.Audit") && (c.g.Pool == "" || !c.holds("/pool/"+c.g.Pool, "VM.Audit")) {
+		c.fail(TopicPrivilege, fmt.Errorf("%w: the caller could not see the new VM: grant VM.Audit on /vms, or set Pool to one on which it has that",
+			proxmox.ErrPermission))
+	}
+	clone, template := c.create.at.Clone, c.create.at.template
+	if clone == nil {
+		return
+	}
+	c.need(fmt.Sprint("/vms/", template.Ref.ID), "VM.Clone")
+	for drive := range template.config.Disks.All() {
+		if volume, ok := drive.Volume(); ok && drive.IsDisk() && drive.Slot().Bus() != disks.Unused {
+			c.need("/storage/"+cmp.Or(clone.Storage, volume.Storage()), "Datastore.AllocateSpace")
+		}
+	}
+	values := template.config.Values()
+	for _, key := range sortedKeys(values) {
+		c.checkDeviceAccess(key, values[key])
+	}
+}
+
+func (c *vmCheck) checkWriteAccess(write proxmox.ConfigChange) {
+	key := write.Key
+	privileges := qemuconf.Privileges(key)
+	switch {
+	case disks.Slot(key).Valid(): // disks have steps of their own, so this is a CD-ROM
+		if c.create == nil || c.create.at.template != nil {
+			c.needOnVM("VM.Config.CDROM")
+		}
+	case key == "startup":
+		c.need("/", "Sys.Modify")
+		c.needOnVM(privileges...)
+	case len(privileges) > 0:
+		c.needOnVM(privileges...)
+	}
+	c.checkDeviceAccess(key, write.New)
+
+	// Which of the two it takes goes by the version of qemu-server, which the API does not tell.
+	model, custom := strings.CutPrefix(c.config.CPU.Type, customCPUPrefix)
+	if key == "cpu" && custom && c.changesOption("cpu", "cputype") && !c.holds("/nodes", "Sys.Audit") {
+		c.need("/mapping/cpu/"+model, "Mapping.Use")
+	}
+}
+
+func (c *vmCheck) checkDeviceAccess(key, value string) {
+	if kind, name := mappingOf(key, value); name != "" {
+		c.need("/mapping/"+kind+"/"+name, "Mapping.Use")
+	}
+	if !strings.HasPrefix(key, "net") {
+		return
+	}
+	if bridge := qemuconf.Options(key, value)["bridge"]; bridge != "" && !mayUseBridge(c.permissions, bridge) {
+		c.need(bridgePrefix+bridge, "SDN.Use")
+	}
+}
+
+// checkRootOnly finds what only root@pam may do, and not through a token.
+func (c *vmCheck) checkRootOnly(ctx context.Context) {
+	var actions []string
+	for _, write := range c.writes {
+		if qemuconf.RootOnly(write.Key, write.Old, write.New) {
+			actions = append(actions, "set "+write.Key)
+		}
+	}
+	if c.create != nil && c.create.at.template != nil {
+		values := c.create.at.template.config.Values()
+		for _, key := range sortedKeys(values) {
+			if kind, name := mappingOf(key, values[key]); kind != "" && name == "" && qemuconf.RootOnly(key, "", values[key]) {
+				actions = append(actions, "clone a template whose "+key+" is a device of the node")
+			}
+		}
+	}
+	if len(actions) == 0 {
+		return
+	}
+	s, _ := c.server(ctx)
+	if s.caller == "root@pam" {
+		return
+	}
+	for _, action := range actions {
+		err := fmt.Errorf("%w: it takes that user's password, and not a token, to %s", proxmox.ErrRootOnly, action)
+		c.add(problem{topic: TopicPrivilege, err: err, warning: s.caller == ""})
+	}
+}
