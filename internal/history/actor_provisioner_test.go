@@ -1,0 +1,93 @@
+package history
+
+func provisionerActions() []action {
+	return []action{
+		{"provisioner: ensures", 12, turn.ensure},
+		{"provisioner: plans, then ensures", 4, turn.forecastAndEnsure},
+		{"provisioner: ensures a fleet", 2, turn.ensureFleet},
+		{"provisioner: destroys", 4, turn.destroy},
+		{"provisioner: adopts", 1, turn.adopt},
+		{"provisioner: gets", 2, simpleCall(getCall)},
+		{"provisioner: lists", 1, simpleCall(listCall)},
+		{"provisioner: sweeps", 1, simpleCall(sweepCall)},
+	}
+}
+
+func (t turn) newCall(kind callKind, set settings) *call {
+	return &call{kind: kind, style: blocking, process: t.someProcess(t.dice, t.subject.owner), asks: []*ask{t.subject.ask(set)}}
+}
+
+func (t turn) someStyle() style {
+	return pick(t.dice, blocking, blocking, blocking, blocking, withProgress, withProgress, withoutProgress)
+}
+
+// mortal may arrange for the call to be cut short at one of its writes.
+func (t turn) mortal(c *call) *call {
+	if t.percent(t.mortality) {
+		kill := t.percent(70)
+		t.network.triggers = append(t.network.triggers, &trigger{
+			only: c, left: 1 + t.IntN(8), writesOnly: true, afterReply: t.percent(70), fire: func() { t.cutShort(c, kill) },
+		})
+	}
+	return c
+}
+
+func simpleCall(kind callKind) func(turn) bool {
+	return func(t turn) bool {
+		t.perform(t.newCall(kind, t.subject.settings))
+		return true
+	}
+}
+
+func (t turn) ensure() bool {
+	c := t.newCall(ensureCall, t.subject.nextSettings(t.dice))
+	c.style = t.someStyle()
+	t.perform(t.mortal(c))
+	return true
+}
+
+func (t turn) forecastAndEnsure() bool {
+	set := t.subject.nextSettings(t.dice)
+	busy := t.tasksRunning()
+	forecast := t.perform(t.newCall(pick(t.dice, planCall, planCall, planCall, preflightCall), set))
+	c := t.newCall(ensureCall, set)
+	if !busy && !forecast.interrupted {
+		c.forecast = forecast
+	}
+	t.perform(c)
+	return true
+}
+
+func (t turn) ensureFleet() bool {
+	c := t.newCall(ensureCall, t.subject.nextSettings(t.dice))
+	for _, s := range t.subjects {
+		if s.owner == t.subject.owner && s != t.subject {
+			c.asks = append(c.asks, s.ask(s.nextSettings(t.dice)))
+		}
+	}
+	t.perform(t.mortal(c))
+	return len(c.asks) > 1
+}
+
+func (t turn) destroy() bool {
+	c := t.newCall(destroyCall, t.subject.settings)
+	c.style = t.someStyle()
+	t.perform(t.mortal(c))
+	return true
+}
+
+// adopt tries any VM, also another owner's.
+func (t turn) adopt() bool {
+	candidates := t.guests()
+	if len(candidates) == 0 {
+		return false
+	}
+	return t.adoptVM(pick(t.dice, candidates...))
+}
+
+func (t turn) adoptVM(m *machine) bool {
+	c := t.newCall(adoptCall, t.subject.settings)
+	c.adopts = m.VMID
+	t.logf("VM %d is to be adopted", m.VMID)
+	return t.perform(c).asks[0].err == nil
+}

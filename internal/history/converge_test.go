@@ -1,0 +1,321 @@
+package history
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+func (w *world) converge(d dice) {
+	w.logf("--- the trouble is over")
+	w.settle()
+	for _, s := range w.subjects {
+		require.NoError(w.t, w.cluster.ScriptGuest(proxmoxtest.GuestScript{Name: s.name, Boots: []proxmoxtest.Guest{{}}}))
+	}
+	for _, inv := range w.invariants {
+		if inv.atEnd != nil && len(w.violations) == 0 {
+			inv.atEnd(judge{w, inv}, d)
+		}
+	}
+}
+
+// converges brings each subject that a call was made for to a valid spec, or destroys it.
+func converges(j judge, d dice) {
+	for _, s := range j.subjects {
+		if !slices.ContainsFunc(j.calls, func(c *call) bool { return c.about(s.identity) != nil }) {
+			continue
+		}
+		t, kind := turn{j.world, d.fork(), s}, pick(d, ensureCall, ensureCall, destroyCall)
+		s.settings.AllowRestart, s.settings.MustExist = true, false
+		err := t.insist(kind)
+		j.require(err == nil, "%s of %v still fails, and no advice helps: %v", kind, s.identity, err)
+		if err != nil {
+			return
+		}
+		left := j.find(func(m *machine) bool { return m.id == s.identity && m.marked })
+		j.require(len(left) == map[callKind]int{ensureCall: 1}[kind], "after %s, %v has [%v]", kind, s.identity, vmids(left))
+		if kind == ensureCall {
+			again := j.perform(t.newCall(ensureCall, s.settings))
+			j.require(again.asks[0].err == nil && again.writes == 0, "a second Ensure of %v makes %d writes, and returns %v",
+				s.identity, again.writes, again.asks[0].err)
+		}
+	}
+}
+
+// insist repeats a call until it succeeds, with an operator who does what each error advises.
+func (t turn) insist(kind callKind) (err error) {
+	const mostRemedies, mostRetries = 10, 2
+	for remedied, retries := 0, 0; remedied < mostRemedies && retries <= mostRetries; {
+		a := t.perform(t.newCall(kind, t.subject.settings)).asks[0]
+		if err = a.err; err == nil {
+			return nil
+		}
+		switch {
+		case t.mend(a):
+			remedied++
+		case provision.IsPermanent(err):
+			return err
+		default:
+			retries++
+		}
+		t.sleep(t.ctx, time.Minute)
+	}
+	return err
+}
+
+// remedy is what an operator does about an error. It applies only if the error says so and the obstacle is real.
+type remedy struct {
+	name  string
+	apply func(turn, *ask) bool
+}
+
+func remedies() []remedy {
+	return []remedy{
+		{"clears a leftover lock", turn.clearLocks},
+		{"adopts or removes a VM without the mark", turn.mendMark},
+		{"removes one of two VMs with one mark", turn.removeTwin},
+		{"takes our disk from another VM", turn.takeDiskBack},
+		{"attaches a detached disk", turn.attachUnused},
+		{"turns protection off", turn.unprotect},
+		{"clears HA's error", turn.clearHAError},
+		{"deletes snapshots", turn.deleteSnapshots},
+		{"replaces the VM", turn.replace},
+		{"asks for the size that a disk has", turn.acceptSizes},
+		{"makes room", turn.makeRoom},
+		{"removes a VM that has lost a volume", turn.removeBroken},
+		{"stops asking for a guest that failed", turn.dropConditions},
+	}
+}
+
+func (t turn) mend(a *ask) bool {
+	for _, r := range remedies() {
+		if r.apply(t, a) {
+			t.logf("by that advice, the operator %s", r.name)
+			t.count("advice: " + r.name)
+			return true
+		}
+	}
+	return false
+}
+
+// named returns the VMs that match and whose IDs the error gives.
+func (t turn) named(err error, match func(*machine) bool) []*machine {
+	numbers := strings.FieldsFunc(err.Error(), func(r rune) bool { return r < '0' || r > '9' })
+	return slices.DeleteFunc(t.guests(), func(m *machine) bool { return !match(m) || !slices.Contains(numbers, strconv.Itoa(m.VMID)) })
+}
+
+// remove gets rid of a VM, whatever guards it.
+func (t turn) remove(m *machine) bool {
+	require.NoError(t.t, errors.Join(t.cluster.UnlockVM(m.VMID), t.cluster.SetVMConfig(m.VMID, "protection", "")))
+	t.send(http.MethodDelete, fmt.Sprint("/cluster/ha/resources/vm:", m.VMID))
+	return t.stop(m) && t.sendTo(m, http.MethodDelete, "", "purge", "1", "destroy-unreferenced-disks", "1")
+}
+
+func (t turn) clearLocks(a *ask) bool {
+	locked := t.named(a.err, func(m *machine) bool { return m.Config["lock"] != "" })
+	if !errors.Is(a.err, provision.ErrLeftoverLock) || len(locked) == 0 {
+		return false
+	}
+	if m := locked[0]; m.Config["lock"] == "clone" || m.Config["lock"] == "create" || m.Config["lock"] == "destroyed" {
+		return t.remove(m)
+	}
+	return t.cluster.UnlockVM(locked[0].VMID) == nil
+}
+
+func (t turn) mendMark(a *ask) bool {
+	unmarked := t.named(a.err, func(m *machine) bool { return !m.marked && (m.Config["name"] == a.name || m.wearsTagsOf(a.identity)) })
+	if !errors.Is(a.err, provision.ErrUnmarked) || len(unmarked) == 0 {
+		return false
+	}
+	if m := unmarked[0]; m.id == a.identity && len(t.of(a.identity)) == 1 && m.Config["lock"] == "" {
+		return t.adoptVM(m)
+	}
+	return t.remove(unmarked[0])
+}
+
+func (t turn) removeTwin(a *ask) bool {
+	twins := t.named(a.err, func(m *machine) bool { return m.id == a.identity && m.kept() })
+	return len(twins) > 1 && t.remove(pick(t.dice, twins...))
+}
+
+func (t turn) takeDiskBack(a *ask) bool {
+	borrowers := t.named(a.err, func(m *machine) bool {
+		disk := t.diskAt(m, "scsi5")
+		return disk != nil && disk.home != nil && disk.home != m && disk.home.id == a.identity
+	})
+	if len(borrowers) == 0 {
+		return false
+	}
+	return t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
+}
+
+func (t turn) attachUnused(a *ask) bool {
+	for _, m := range t.of(a.identity) {
+		for _, key := range slices.Sorted(maps.Keys(m.Config)) {
+			if strings.HasPrefix(key, "unused") && m.Config[dataSlot] == "" && strings.Contains(a.err.Error(), m.Config[key]) {
+				return t.configure(m, dataSlot, m.Config[key]) || t.configure(m, "delete", key)
+			}
+		}
+	}
+	return false
+}
+
+func (t turn) unprotect(a *ask) bool {
+	protected := t.named(a.err, func(m *machine) bool { return m.Config["protection"] == "1" })
+	return errors.Is(a.err, proxmox.ErrProtected) && len(protected) > 0 && t.cluster.SetVMConfig(protected[0].VMID, "protection", "") == nil
+}
+
+func (t turn) clearHAError(a *ask) bool {
+	vms := t.named(a.err, func(m *machine) bool { return m.id == a.identity })
+	if !errors.Is(a.err, proxmox.ErrHAFailed) || len(vms) == 0 {
+		return false
+	}
+	if t.missingVolume(vms[0]) != "" {
+		return t.remove(vms[0])
+	}
+	_, ok := t.send(http.MethodPut, fmt.Sprint("/cluster/ha/resources/vm:", vms[0].VMID), "state", string(proxmox.HADisabled))
+	return ok
+}
+
+func (t turn) deleteSnapshots(a *ask) bool {
+	vms := t.named(a.err, func(m *machine) bool { return len(m.Snapshots) > 0 })
+	if !strings.Contains(a.err.Error(), "snapshot") || len(vms) == 0 {
+		return false
+	}
+	for _, name := range vms[0].Snapshots {
+		t.sendTo(vms[0], http.MethodDelete, "snapshot/"+name)
+	}
+	return true
+}
+
+func (t turn) replace(a *ask) bool {
+	return errors.Is(a.err, provision.ErrNeedsReplacement) && t.insist(destroyCall) == nil
+}
+
+func (t turn) acceptSizes(a *ask) bool {
+	if !errors.As(a.err, new(*disks.ShrinkError)) {
+		return false
+	}
+	set := &a.subject.settings
+	before := *set
+	for _, m := range t.of(a.identity) {
+		if boot := t.diskAt(m, "scsi0"); boot != nil {
+			set.BootGiB = max(set.BootGiB, int(boot.SizeBytes/gib))
+		}
+		for _, v := range t.volumes {
+			if v.Contents == m.contents[dataSlot] && set.DataGiB > 0 {
+				set.DataGiB = max(set.DataGiB, int(v.SizeBytes/gib))
+			}
+		}
+	}
+	return *set != before
+}
+
+// makeRoom widens a range that is full, and lifts a hard rule that cannot be kept.
+func (t turn) makeRoom(a *ask) bool {
+	switch {
+	case errors.Is(a.err, provision.ErrRangeFull) && a.vmid != 0:
+		a.vmid += 10
+	case errors.Is(a.err, provision.ErrRangeFull):
+		a.vmids.Last += 10
+	case errors.Is(a.err, placement.ErrNoFit) && a.placement.Group != "" && a.placement.Affinity != placement.SoftAntiAffinity:
+		a.placement.Affinity = placement.SoftAntiAffinity
+	default:
+		return false
+	}
+	return true
+}
+
+// missingVolume returns a volume that a VM needs and its node has not, as after HA has moved it away from its local
+// disks. The provisioner can write its own seed again, unless the VM is an adopted copy.
+func (w *world) missingVolume(m *machine) string {
+	for _, id := range slices.Sorted(maps.Keys(m.refers)) {
+		ownSeed := strings.Contains(id, "/pvekit1-") && strings.Contains(m.Config["description"], " source=")
+		if w.volumeOn(m.Node, id) == nil && !ownSeed {
+			return id
+		}
+	}
+	return ""
+}
+
+func (t turn) removeBroken(a *ask) bool {
+	broken := t.named(a.err, func(m *machine) bool { return m.id == a.identity && t.missingVolume(m) != "" })
+	return len(broken) > 0 && t.remove(broken[0])
+}
+
+func isGuestError(err error) bool {
+	return slices.ContainsFunc([]error{guest.ErrFailed, guest.ErrTimeout, guest.ErrCannotTell, guest.ErrAgentDisabled},
+		func(target error) bool { return errors.Is(err, target) })
+}
+
+func (t turn) dropConditions(a *ask) bool {
+	if !isGuestError(a.err) || !t.guestMayFail(a) {
+		return false
+	}
+	a.subject.settings.Ready = ""
+	return true
+}
+
+// nothingLeaks leaves out what the operator or a killed worker left, and images, which stay for further VMs.
+func nothingLeaks(j judge, d dice) {
+	swept := map[string]bool{}
+	for _, s := range j.subjects {
+		if len(j.cluster.Leaks()) > 0 || j.straySnippet() != nil {
+			if !swept[s.owner] {
+				c := j.perform(turn{j.world, d, s}.newCall(sweepCall, s.settings))
+				j.require(c.asks[0].err == nil, "Sweep fails: %v", c.asks[0].err)
+			}
+			swept[s.owner] = true
+		}
+	}
+	// Sweep spares what a VM under a leftover lock may need.
+	undecided := len(j.find(func(m *machine) bool { return m.Config["lock"] != "" })) > 0
+	j.require(undecided || j.straySnippet() == nil, "%v is left", j.straySnippet())
+	for _, leak := range j.cluster.Leaks() {
+		v := j.volumes[volumeKey{leak.Node, leak.ID}]
+		switch v.Content {
+		case "iso":
+			j.require(undecided, "%v is left", v)
+		case "images":
+			last := v.made
+			if v.home != nil {
+				last = v.dropped
+			}
+			excused := last.call == nil || j.task(last.upid).ExitStatus == "unexpected status" || (v.home != nil && v.Node != "" && v.Node != v.home.Node)
+			j.require(excused, "%v is left by %v", v, last)
+		}
+	}
+}
+
+// straySnippet finds what Leaks does not: the simulator takes snippets for an administrator's files.
+func (l *ledger) straySnippet() *volume {
+	for _, v := range l.volumes {
+		if v.Content == "snippets" && len(l.find(func(m *machine) bool { return m.mentions(v.ID) })) == 0 {
+			return v
+		}
+	}
+	return nil
+}
+
+func (m *machine) mentions(id string) bool {
+	for _, snapshot := range m.snapshots {
+		if strings.Contains(snapshot["cicustom"], id) {
+			return true
+		}
+	}
+	return !m.refers[id].IsZero()
+}
