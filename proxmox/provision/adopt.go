@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -24,27 +25,34 @@ func (p *Provisioner) Adopt(ctx context.Context, name string, vmid int) (VM, err
 		return VM{}, err
 	}
 	m, err := p.readVM(ctx, ref, "")
-	if err != nil {
+	switch {
+	case err != nil:
 		return VM{}, err
-	}
-	if m.Marked && !m.Is(g.id) {
+	case m.Blank || claim.Undecided(m.Lock):
+		return VM{}, retry.Later.Errorf("%w: %s is being cloned or restored, so nothing says whose it is", proxmox.ErrLocked, ref)
+	case m.Marked && !m.Is(g.id):
 		return VM{}, fmt.Errorf("%w: %s is marked as %s of %s", ErrNotOurs, ref, m.Mark.Name, m.Mark.Owner)
-	}
-	if !m.Marked {
-		g.ids = stored.Range(Range{}.orDefault())
-		c, err := p.newVMRun(g, "").finder.findCandidates(ctx)
-		if err != nil {
-			return VM{}, err
-		}
-		if len(c.Live) > 0 {
-			return VM{}, retry.Permanent.Errorf("%w: %s of %s is %s", proxmox.ErrExists, g.Name, p.owner, c.Live[0].Ref)
-		}
-		next, adopted := m.config.Clone(), stored.Mark{Identity: g.id, VMID: vmid, State: stored.Kept, Built: true}
-		next.Tags = append(stored.UserTags(next.Tags), adopted.Tags()...)
-		setMark(next, adopted)
-		if err := p.client.VMs.Update(ctx, ref, next); err != nil {
+	case !m.Marked:
+		if err := p.writeAdoption(ctx, g, m); err != nil {
 			return VM{}, err
 		}
 	}
+	p.lastSeen.Store(g.id.Name, vmid)
 	return p.Get(ctx, Spec{Name: name})
+}
+
+func (p *Provisioner) writeAdoption(ctx context.Context, g *desired, m *vmRecord) error {
+	g.op, g.ids = opRead, stored.Range(Range{}.orDefault())
+	c, err := p.newVMRun(g, "").finder.certainCandidates(ctx)
+	switch {
+	case err != nil:
+		return err
+	case len(c.Ours()) > 0:
+		return retry.Permanent.Errorf("%w: %s of %s is %s", proxmox.ErrExists, g.Name, p.owner, c.Ours()[0].Ref)
+	}
+	next := m.config.Clone()
+	mark := stored.Mark{Identity: g.id, VMID: m.Ref.ID, State: stored.Kept, Built: true, TracksVolumes: true}
+	next.Tags = append(stored.UserTags(next.Tags), g.ownTags(m.config, mark)...)
+	setMark(next, mark)
+	return p.client.VMs.Update(ctx, m.Ref, next)
 }

@@ -206,16 +206,14 @@ func TestOfTwoVMsKeptBeatsNewAndThenTheLowestIDWins(t *testing.T) {
 	for _, c := range []struct {
 		low, high string
 		winner    int
-		left      int
-	}{{"new", "new", 100, 1}, {"new", "kept", 101, 1}, {"kept", "new", 100, 1}, {"kept", "kept", 100, 2}} {
+	}{{"new", "new", 100}, {"new", "kept", 101}, {"kept", "new", 100}} {
 		inWorld(t, demo(), func(w *world) {
 			require.NoError(w, errors.Join(w.AddVM(marked(100, c.low)), w.AddVM(marked(101, c.high))))
 			for _, result := range slices.Concat(w.race(3, func(int) []provision.Spec { return []provision.Spec{web(within(100, 103))} })...) {
 				require.NoError(w, result.Err)
 				assert.Equal(w, c.winner, result.VM.Ref.ID)
 			}
-			assert.Len(w, w.made(), c.left)
-			assert.Equal(w, c.left == 2, strings.Contains(w.warnings(), "left for you to remove"))
+			w.only()
 			w.requireTidy()
 		})
 	}
@@ -292,9 +290,18 @@ func TestAnErasedMarkPointsToAdopt(t *testing.T) {
 		assert.ErrorContains(w, err, "Adopt")
 		assert.True(w, provision.IsPermanent(err))
 
-		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		_, getErr := w.provisioner().Get(w.ctx, web())
+		_, listErr := w.provisioner().List(w.ctx)
+		for _, err := range []error{getErr, listErr, w.provisioner().Destroy(w.ctx, web())} {
+			assert.ErrorIs(w, err, provision.ErrUnmarked)
+			assert.NotErrorIs(w, err, proxmox.ErrVMGone)
+		}
 		assert.True(w, w.only().Running)
 		assert.Len(w, w.seeds(), 1)
+
+		_, err = w.provisioner().Adopt(w.ctx, "web-1", vm.Ref.ID)
+		require.NoError(w, err)
+		assert.Equal(w, vm.Ref, w.ensure(web()).Ref)
 	})
 }
 

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -18,6 +19,12 @@ type guestKind[G guestRecord] interface {
 	// holds reports whether a row of the listing is of this kind.
 	holds(row proxmox.GuestResource) bool
 	read(ctx context.Context, ref proxmox.VMRef, pool string) (G, error)
+	// scan reads many guests, and shares the reads with other calls that began before them.
+	scan(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) ([]claim.Guest, error)
+	// backedUpMarks returns the marks in the latest backups of a guest's VMID, and whether the caller can see those.
+	backedUpMarks(ctx context.Context, l *listing, ref proxmox.VMRef) (marks []stored.Mark, known bool, err error)
+	// taskTypes names the tasks that restore a guest, and that roll it back to a snapshot.
+	taskTypes() (restore, rollback string)
 
 	// createsGuest and changesGuest sort a node's tasks, and holdsLock finds those that may account for a lock.
 	createsGuest(task proxmox.UPID) bool
@@ -38,10 +45,27 @@ type driver[G guestRecord] interface {
 	converge(ctx context.Context, e env, t tracked[G]) (action, error)
 	// discard returns the step that marks a guest for removal. With nextBoot, a successor is to follow.
 	discard(g G, nextBoot int, why string) step
+	// keep returns the step that takes a discard back.
+	keep(g G) step
+	// showsUse reports a sign that someone has used a guest which the provisioner has never started.
+	showsUse(ctx context.Context, g G) (bool, error)
+	// checkUnshared fails if another guest uses a volume that a step would delete.
+	checkUnshared(ctx context.Context, e env, h harm) error
+	// confirmFreed returns the step that deletes what a step has failed to free, or says that nothing more is to do.
+	confirmFreed(ctx context.Context, e env, f stored.Freeing) (next action, settled bool, err error)
+	// freeLeftovers returns the step that deletes volumes which hold no data, and would fail a creation.
+	freeLeftovers(volumes []ownedVolume) (step, bool)
+
+	// stoppedSince is when the guest, as last seen, was stopped for a change. It is zero if it was not.
+	stoppedSince() time.Time
+	// putBack makes converge undo that change and start the guest, in place of following the spec.
+	putBack()
+
 	// remove returns the next step in stopping and destroying a guest.
 	remove(ctx context.Context, e env, l *listing, g G) (action, error)
-	// cleanUp returns the next step in removing what outlives the identity's guests.
-	cleanUp(ctx context.Context, e env, l *listing) (action, error)
+	// cleanUp returns the next step in removing what outlives the identity's guests. It passes over a storage that it
+	// cannot search, unless that is mustSearch.
+	cleanUp(ctx context.Context, e env, l *listing, mustSearch string) (action, error)
 
 	// forget drops what the driver has read, as far as it is stale.
 	forget(staleness)
@@ -66,6 +90,7 @@ const (
 	opEnsure operation = iota
 	opEnsureTemplate
 	opDestroy
+	opRead
 )
 
 // target is what the engine needs to know of a spec.

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -9,8 +10,12 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// maxRepeats ends a run whose step succeeds and changes nothing, as when another tool keeps undoing it.
-const maxRepeats = 5
+const (
+	// maxRepeats ends a run that needs a step again and again, as when another tool keeps undoing it.
+	maxRepeats = 5
+	// maxWait ends a blocking call that does nothing but wait for others.
+	maxWait = time.Hour
+)
 
 // run is the engine behind every call: look at the cluster, choose a step, take it. Reconcile does that once, Ensure
 // and Destroy loop, and Plan stops after the look.
@@ -20,22 +25,26 @@ type run[G guestRecord] struct {
 	driver driver[G]
 	finder *finder[G]
 
-	current     *tracked[G]
-	idleChecked bool      // nobody else was at work on the current guest when this run began its steps
-	stale       staleness // as of the end of the last pass
-	blocking    bool
-	cause       error // of the rollback
-	exhausted   bool  // the last error is not to be tried again
+	current      *tracked[G]
+	idleChecked  bool      // nobody else was at work on the current guest when this run began its steps
+	stale        staleness // as of the end of the last pass
+	blocking     bool
+	cause        error // of the rollback
+	puttingBack  bool
+	waitingSince time.Time // in a blocking call, since the last step
+	exhausted    bool      // the last error is not to be tried again
 }
 
 func newRun[G guestRecord](p *Provisioner, t target, d driver[G], progress Progress) *run[G] {
 	j := &journal{p: p, name: t.name, progress: stored.OpenProgress(string(progress), t.id, t.op == opDestroy)}
-	f := &finder[G]{p: p, kind: d, target: t, progress: &j.progress, since: p.inventory.now()}
+	j.progress.Resume(time.Now())
+	began := p.inventory.now()
+	f := &finder[G]{p: p, kind: d, target: t, progress: &j.progress, began: began, since: began}
 	return &run[G]{journal: j, target: t, driver: d, finder: f}
 }
 
 func (r *run[G]) env() env {
-	return env{p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, repeats: r.progress.Repeats}
+	return env{p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, began: r.finder.began}
 }
 
 // loop repeats reconcileOnce until the work is done or has failed.
@@ -58,7 +67,7 @@ func (r *run[G]) loop(ctx context.Context) error {
 		case <-time.After(status.RetryAfter):
 		case <-r.driver.alarm():
 		case <-ctx.Done():
-			return r.failure(fmt.Errorf("%s: %w", status.Message, ctx.Err()), false)
+			return r.putBack(ctx, r.failure(fmt.Errorf("%s: %w", status.Message, ctx.Err()), false))
 		}
 	}
 }
@@ -67,12 +76,18 @@ func (r *run[G]) loop(ctx context.Context) error {
 func (r *run[G]) reconcileOnce(ctx context.Context) (status Status, err error) {
 	r.dropStale()
 	done, w, err := r.advance(ctx)
+	if err == nil {
+		err = r.limitWait(w)
+	}
 	switch {
 	case err != nil:
 		r.stale = staleAll
 		err = r.handleError(ctx, err)
 		status.RetryAfter = r.progress.ErrorPause()
 	case done:
+		if r.puttingBack {
+			return Status{Phase: PhaseDone}, nil
+		}
 		r.progress = r.progress.Blank()
 		r.say(ctx, PhaseDone, r.driver.outcome())
 		return Status{Phase: PhaseDone, Message: r.message}, nil
@@ -96,6 +111,19 @@ func (r *run[G]) dropStale() {
 	r.stale = staleConfig
 }
 
+// limitWait makes every wait of a blocking call end.
+func (r *run[G]) limitWait(w *wait) error {
+	switch {
+	case w == nil || !r.blocking:
+		r.waitingSince = time.Time{}
+	case r.waitingSince.IsZero():
+		r.waitingSince = time.Now()
+	case time.Since(r.waitingSince) > cmp.Or(w.limit, maxWait):
+		return retry.Later.Errorf("gave up after %s of %s", time.Since(r.waitingSince).Round(time.Second), w)
+	}
+	return nil
+}
+
 func (r *run[G]) beginWait(ctx context.Context, w *wait) time.Duration {
 	if len(w.tasks) > 0 {
 		r.progress.Await = w.tasks
@@ -114,7 +142,13 @@ func (r *run[G]) advance(ctx context.Context) (done bool, w *wait, err error) {
 	if w, err := r.finishTasks(ctx); w != nil || err != nil {
 		return false, w, err
 	}
-	next, err := r.choose(ctx)
+	next, err := r.confirmFreed(ctx)
+	if err == nil && next.isDone() {
+		next, err = r.choose(ctx)
+	}
+	if err == nil && next.isDone() { // a destroy that was still running a moment ago has ended
+		next, err = r.confirmFreed(ctx)
+	}
 	if err != nil || next.step == nil {
 		return err == nil && next.wait == nil, next.wait, err
 	}
@@ -136,7 +170,7 @@ func (r *run[G]) choose(ctx context.Context) (action, error) {
 		r.current, r.idleChecked = winner, winner.justMade
 	}
 	next, err := r.driver.converge(ctx, r.env(), *r.current)
-	if err != nil || next.step == nil || r.idleChecked {
+	if err != nil || next.step == nil || r.idleChecked || next.step.harm != nil { // the gate checks that itself
 		return next, err
 	}
 	w, err := r.finder.awaitIdle(ctx, r.current.cluster, r.current.record.info(), next.step.phase)
@@ -159,44 +193,4 @@ func (r *run[G]) reread(ctx context.Context) error {
 	}
 	r.current.record = record
 	return nil
-}
-
-// take runs a step, and in a blocking call awaits its tasks.
-func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
-	if id := stored.Fingerprint(s.String()); id != r.progress.LastStep {
-		r.progress.LastStep, r.progress.Repeats = id, 0
-	}
-	if r.progress.Repeats >= maxRepeats {
-		r.progress.Repeats = 0
-		return nil, retry.Permanent.Errorf("the step %q was taken %d times and is still needed: something undoes it", s, maxRepeats)
-	}
-	if r.blocking && s.storageLockKey != "" {
-		limit := r.p.storageSemaphore(s.storageLockKey)
-		if err := limit.acquire(ctx); err != nil {
-			return nil, err
-		}
-		defer limit.release()
-	}
-	r.say(ctx, s.phase, s.String())
-	res, err := s.do(ctx, r.env())
-	r.stale = max(r.stale, res.stale)
-	r.progress.Tasks = res.tasks
-	if res.made.ID != 0 {
-		r.progress.Made, r.ref = res.made.ID, res.made
-	}
-	switch {
-	case err != nil || res.wait != nil:
-		return res.wait, err
-	case len(res.tasks) == 0:
-		r.stepSucceeded()
-		return nil, nil
-	case !r.blocking:
-		return waitForTask(s.phase, res.tasks[0]), nil
-	}
-	return r.finishTasks(ctx)
-}
-
-func (r *run[G]) stepSucceeded() {
-	r.progress.Succeeded()
-	r.progress.Repeats++
 }

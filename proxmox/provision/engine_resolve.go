@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -24,8 +23,16 @@ func (r *run[G]) resolve(ctx context.Context) (*tracked[G], action, error) {
 	if ours := c.Ours(); len(ours) > 0 {
 		r.ref = ours[0].Ref
 	}
+	for _, note := range c.notes {
+		r.warn(ctx, "%s", note)
+	}
+	if err := c.refusal(r.target); err != nil && r.progress.Rollback == "" {
+		return nil, action{}, err
+	}
 	var next action
 	switch {
+	case r.puttingBack && !c.HasKept():
+		err = r.target.gone()
 	case r.target.op == opDestroy:
 		next, err = r.destroyAll(ctx, c)
 	case r.progress.Rollback != "":
@@ -34,10 +41,6 @@ func (r *run[G]) resolve(ctx context.Context) (*tracked[G], action, error) {
 		next, err = r.replaceDiscarded(ctx, c)
 	case len(c.Live) > 0:
 		return r.keepWinner(ctx, c)
-	case c.SameName != nil:
-		err = c.sameNameError()
-	case r.target.mustExist:
-		err = r.target.gone()
 	default:
 		next, err = r.create(ctx, c, r.progress.Boot)
 	}
@@ -47,11 +50,16 @@ func (r *run[G]) resolve(ctx context.Context) (*tracked[G], action, error) {
 // keepWinner marks the losers first: their digests are what stops another process from keeping one of them.
 func (r *run[G]) keepWinner(ctx context.Context, c *candidates[G]) (*tracked[G], action, error) {
 	winner := c.Live[0]
-	for _, g := range c.Live[1:] {
-		if g.Mark.State == stored.New {
-			return nil, take(r.driver.discard(c.record(g), 0, "it is a duplicate of "+winner.Ref.String())), nil
+	if len(c.Live) > 1 {
+		loser := c.record(c.Live[1])
+		ok, err := r.mayGiveUp(ctx, loser)
+		switch {
+		case err != nil:
+			return nil, action{}, err
+		case !ok:
+			return nil, action{}, duplicateError(c.Live[:2])
 		}
-		r.warn(ctx, "%s has the same owner mark and may hold data, so it is left for you to remove", g.Ref)
+		return nil, take(r.driver.discard(loser, 0, "it is a duplicate of "+winner.Ref.String())), nil
 	}
 	r.progress.Boot = 0
 	justMade := r.blocking && winner.Ref.ID == r.progress.Made && winner.Mark.State == stored.New && r.progress.Repeats == 1
@@ -62,9 +70,15 @@ func (r *run[G]) keepWinner(ctx context.Context, c *candidates[G]) (*tracked[G],
 // proves nothing yet: the next pass reads the window again.
 func (r *run[G]) create(ctx context.Context, c *candidates[G], boot int) (action, error) {
 	r.enter(PhaseCreating)
-	vmid, err := c.freeID(r.target)
+	vmid, err := r.chooseID(ctx, c)
 	if err != nil {
 		return action{}, err
+	}
+	if s, ok := r.driver.freeLeftovers(c.leftovers); ok {
+		return take(s), nil
+	}
+	for _, v := range c.leftovers {
+		r.warn(ctx, "%s already belongs to the VMID %d; it is destroyed with the VM if anyone attaches it", v.id, vmid)
 	}
 	m := r.target.newMark(vmid, boot)
 	if r.target.rollback {
@@ -89,7 +103,13 @@ func (t target) gone() error {
 // cluster's only record of the attempt. Where there is no room for both, the progress has to do.
 func (r *run[G]) replaceDiscarded(ctx context.Context, c *candidates[G]) (action, error) {
 	g := c.Discarded[0]
+	if next, err := r.keepIfInUse(ctx, c, g); err != nil || !next.isDone() {
+		return next, err
+	}
 	if len(c.Live) == 0 && g.Mark.Boot > 0 && r.progress.Boot == 0 {
+		if g.Mark.Built { // the successor takes the same steps, and the count of boots bounds that
+			r.progress.Taken = nil
+		}
 		next, err := r.create(ctx, c, g.Mark.Boot)
 		if err == nil || classify(err) != retry.Later {
 			return next, err
@@ -102,40 +122,59 @@ func (r *run[G]) replaceDiscarded(ctx context.Context, c *candidates[G]) (action
 	return r.remove(ctx, c, g)
 }
 
+// keepIfInUse takes back a discard that nobody has acted on for too long. The guest may have come up since, and be in
+// use.
+func (r *run[G]) keepIfInUse(ctx context.Context, c *candidates[G], g claim.Guest) (action, error) {
+	ok, err := r.mayGiveUp(ctx, c.record(g))
+	switch {
+	case ok || err != nil:
+		return action{}, err
+	case c.HasKept():
+		return action{}, duplicateError([]claim.Guest{c.Live[0], g})
+	}
+	r.warn(ctx, "%s was to be removed, but may have been put to use since, so it is kept", g.Ref)
+	return take(r.driver.keep(c.record(g))), nil
+}
+
 func (r *run[G]) destroyAll(ctx context.Context, c *candidates[G]) (action, error) {
 	if ours := c.Ours(); len(ours) > 0 {
+		r.progress.Destroyed = true
+		r.progress.SeedStorage = cmp.Or(r.progress.SeedStorage, ours[0].Mark.SeedStorage)
 		return r.remove(ctx, c, ours[0])
 	}
 	if c.SameName != nil {
 		r.warn(ctx, "%s has the name but not the owner mark, and is left alone", c.SameName.Ref)
 	}
-	return r.driver.cleanUp(ctx, r.env(), c.cluster)
+	return r.driver.cleanUp(ctx, r.env(), c.cluster, r.progress.SeedStorage)
 }
 
 func (r *run[G]) rollBack(ctx context.Context, c *candidates[G]) (action, error) {
 	if len(c.Discarded) > 0 {
+		if next, err := r.keepIfInUse(ctx, c, c.Discarded[0]); err != nil || !next.isDone() {
+			return next, err
+		}
 		return r.remove(ctx, c, c.Discarded[0])
 	}
 	for _, g := range c.Live {
-		if g.Mark.Attempt != "" && g.Mark.Attempt == r.progress.Attempt {
+		if g.Mark.Attempt == "" || g.Mark.Attempt != r.progress.Attempt {
+			continue
+		}
+		ok, err := r.mayGiveUp(ctx, c.record(g))
+		if err != nil {
+			return action{}, err
+		}
+		if ok {
 			return take(r.driver.discard(c.record(g), 0, "it is rolled back")), nil
 		}
+		r.warn(ctx, "%s may have been put to use, so it is not rolled back", g.Ref)
 	}
-	cause := r.cause
-	if cause == nil {
-		cause = r.failure(errors.New(r.progress.Rollback), true)
+	if r.cause == nil {
+		r.cause = r.failure(errors.New(r.progress.Rollback), true)
 	}
 	r.progress.Rollback, r.progress.Attempt, r.progress.Made = "", "", 0
-	return action{}, retry.Permanent.Wrap(cause)
+	return action{}, retry.Permanent.Wrap(r.cause)
 }
 
-// remove returns the next step in removing a guest whose mark has just been read.
 func (r *run[G]) remove(ctx context.Context, c *candidates[G], g claim.Guest) (action, error) {
-	if g.Protected {
-		return action{}, fmt.Errorf("%w: turn off the protection of %s first", proxmox.ErrProtected, g.Ref)
-	}
-	if w, err := r.finder.awaitIdle(ctx, c.cluster, g, PhaseDestroying); w != nil || err != nil {
-		return action{wait: w}, err
-	}
 	return r.driver.remove(ctx, r.env(), c.cluster, c.record(g))
 }

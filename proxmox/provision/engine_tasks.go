@@ -3,10 +3,13 @@ package provision
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
+
+const taskCheckInterval = time.Minute
 
 func waitForTask(phase Phase, task proxmox.UPID) *wait {
 	return waitFor(phase, "the %s task on %s", task.Type(), task.Node())
@@ -24,6 +27,8 @@ func (r *run[G]) finishTasks(ctx context.Context) (*wait, error) {
 		task := r.progress.Tasks[0]
 		state, err := r.follow(ctx, task)
 		switch {
+		case err == nil && !state.Done && r.blocking: // its node says that it runs
+			continue
 		case err == nil && !state.Done:
 			return waitForTask(r.phase(), task), nil
 		case err != nil && ctx.Err() != nil:
@@ -31,7 +36,7 @@ func (r *run[G]) finishTasks(ctx context.Context) (*wait, error) {
 		}
 		r.progress.Tasks = r.progress.Tasks[1:]
 		switch {
-		case !state.Done: // forgotten, or another token's: the cluster will tell what came of it
+		case !state.Done: // its node is down, or has forgotten it: the cluster will tell what came of it
 			return nil, retry.Transient.Wrap(err)
 		case err != nil:
 			return nil, err
@@ -66,9 +71,16 @@ func (r *run[G]) finishOthersTasks(ctx context.Context) (*wait, error) {
 	return nil, nil
 }
 
+// follow polls a task once, or in a blocking call waits for a while. The client would wait for a dead node without
+// end, so a poll of our own follows, whose failure counts.
 func (r *run[G]) follow(ctx context.Context, task proxmox.UPID) (proxmox.TaskResult, error) {
 	if r.blocking {
-		return r.p.client.Tasks.Wait(ctx, task)
+		while, cancel := context.WithTimeout(ctx, taskCheckInterval)
+		defer cancel()
+		state, err := r.p.client.Tasks.Wait(while, task)
+		if while.Err() == nil || ctx.Err() != nil {
+			return state, err
+		}
 	}
 	return r.p.client.Tasks.Status(ctx, task)
 }

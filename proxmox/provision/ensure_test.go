@@ -401,11 +401,11 @@ func TestAStepThatIsUndoneEachTimeIsGivenUpUntilTheCauseIsGone(t *testing.T) {
 		stop := w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, After: true, Hook: func(proxmoxtest.Request) {
 			_ = w.SetVMConfig(vm.Ref.ID, "onboot", "")
 		}})
-		status, err := w.reconcile((*provision.Provisioner).Reconcile, spec, true)
+		_, err := w.provisioner().Ensure(w.ctx, spec)
 		require.ErrorContains(w, err, "something undoes it")
+		assert.False(w, provision.IsPermanent(err))
 		stop()
-		_, err = w.provisioner().Reconcile(w.ctx, spec, status.Progress)
-		assert.NoError(w, err)
+		w.ensure(spec)
 	})
 }
 

@@ -12,10 +12,16 @@ import (
 
 // The provisioner's own failures, for errors.Is. Those of the packages proxmox, disks, placement and guest pass through.
 var (
-	// ErrUnmarked means that a VM of that name exists without this owner's mark. See [Provisioner.Adopt].
+	// ErrUnmarked means that a VM of that name exists without this owner's mark, as after its notes were replaced.
+	// See [Provisioner.Adopt].
 	ErrUnmarked = errors.New("a VM of that name has no owner mark")
 	// ErrNotOurs means that a VM's mark names another owner or another name.
 	ErrNotOurs = errors.New("the VM is someone else's")
+	// ErrDuplicate means that two VMs have the same owner mark and both may hold data, as after an old backup was
+	// restored beside its successor. Neither is touched.
+	ErrDuplicate = errors.New("two VMs have the same owner mark")
+	// ErrVolumeInUse means that a volume would be deleted which another VM uses.
+	ErrVolumeInUse = errors.New("another VM uses the volume")
 	// ErrRangeFull means that every VMID that the spec allows is taken.
 	ErrRangeFull = errors.New("no free VMID")
 	// ErrLeftoverLock means that a VM is locked and no task explains it, as after a worker was killed. Only root can
@@ -50,13 +56,22 @@ func (e *Error) Error() string {
 func (e *Error) Unwrap() error { return e.Err }
 
 // IsPermanent reports whether trying again is futile until someone changes the spec, the privileges or the VM. A cluster
-// that is out of room, reach or quorum is not permanent. A failure of unknown cause is, the third time in a row.
+// that is out of room, reach or quorum is not permanent. A failure of unknown cause is, once it has lasted for
+// the time of [WithRetryTimeout] while the cluster answered.
 func IsPermanent(err error) bool {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e.permanent
 	}
 	return err != nil && classify(err) == retry.Permanent
 }
+
+// Permanent marks an error of a callback, such as a token source, a probe or a snippet writer, as one that trying
+// again will not cure. Nil stays nil.
+func Permanent(err error) error { return retry.Permanent.Wrap(err) }
+
+// Transient marks an error of a callback as one that will pass. It is tried again, and never becomes permanent. Nil
+// stays nil.
+func Transient(err error) error { return retry.Transient.Wrap(err) }
 
 // SpecError lists all that is wrong with a spec. Nothing was written. It is a [proxmox.ErrInvalid].
 type SpecError struct {

@@ -18,42 +18,13 @@ type finder[G guestRecord] struct {
 	kind     guestKind[G]
 	target   target
 	progress *stored.Progress
+	began    generation // when the call began
 	since    generation // an older listing misses something that the caller knows
 }
 
-// candidates is what the cluster holds of one identity.
-type candidates[G guestRecord] struct {
-	claim.Verdict
-	cluster     *listing
-	records     map[int]G // by VMID
-	unreachable error     // for a guest that may be ours and cannot be read
-	window      []int
-	hidden      []int // IDs of the window that are taken, by guests that the caller cannot see
-	vacated     []int // IDs to count as free, for the plan of a replacement
-}
-
-func (c *candidates[G]) record(g claim.Guest) G { return c.records[g.Ref.ID] }
-
-// freeID is the VMID that a new guest gets.
-func (c *candidates[G]) freeID(t target) (int, error) {
-	for _, vmid := range c.window {
-		taken := c.cluster.has(vmid) || slices.Contains(c.hidden, vmid)
-		if !taken || slices.Contains(c.vacated, vmid) {
-			return vmid, nil
-		}
-	}
-	if t.fixedID != 0 {
-		return 0, fmt.Errorf("%w: %d is another guest's", ErrRangeFull, t.fixedID)
-	}
-	return 0, fmt.Errorf("%w: all of %s are taken, so widen VMIDRange", ErrRangeFull, Range(t.ids))
-}
-
-func (c *candidates[G]) sameNameError() error {
-	return fmt.Errorf("%w: it is %s; take it over with Adopt, or choose another name", ErrUnmarked, c.SameName.Ref)
-}
-
 // findCandidates reads the guests that tags and listed names suggest. A kept one among those settles it. Otherwise it
-// reads every occupied ID of the window, since a fresh clone has neither.
+// reads every occupied ID of the window, since a fresh clone has neither, and at last the guests that may have lost
+// both.
 func (f *finder[G]) findCandidates(ctx context.Context) (*candidates[G], error) {
 	l, err := f.p.inventory.list(ctx, f.since)
 	if err != nil {
@@ -62,33 +33,48 @@ func (f *finder[G]) findCandidates(ctx context.Context) (*candidates[G], error) 
 	id := f.target.id
 	c := &candidates[G]{
 		Verdict: claim.Verdict{ID: id, Template: f.target.op == opEnsureTemplate},
-		cluster: l, records: map[int]G{}, window: f.target.ids.Window(id, l.has),
+		cluster: l, records: map[int]G{}, examined: map[int]bool{}, window: f.target.ids.Window(id, l.has),
+		destroyed: f.progress.Destroyed,
 	}
-	likely := claim.Likely(l.Guests, id, c.window)
+	likely := append(claim.Likely(l.Guests, id, c.window), l.guests(f.lastSeen())...)
 	if err := f.readConfigs(ctx, c, likely); err != nil {
 		return nil, err
 	}
-	if f.settles(c) {
-		return c, nil
-	}
-
-	if c.cluster, err = f.p.inventory.withStorages(ctx, l); err != nil { // a guest is about to be made or destroyed
-		return nil, err
-	}
-	if err := f.findHidden(ctx, c); err != nil {
-		return nil, err
-	}
-	var rest []proxmox.GuestResource
-	for _, vmid := range c.window {
-		row, listed := l.guest(vmid)
-		if listed && !slices.ContainsFunc(likely, func(g proxmox.GuestResource) bool { return g.VMID == vmid }) {
-			rest = append(rest, row)
+	if !f.settles(c) {
+		if err := f.searchFurther(ctx, c); err != nil {
+			return nil, err
 		}
 	}
-	if err := f.readConfigs(ctx, c, rest); err != nil || c.HasKept() {
-		return c, err
+	if ours := c.Ours(); len(ours) > 0 {
+		f.p.lastSeen.Store(id.Name, ours[0].Ref.ID)
+	} else if !l.has(f.lastSeen()) {
+		f.p.lastSeen.Delete(id.Name)
 	}
-	return c, c.unreachable
+	return c, nil
+}
+
+func (f *finder[G]) lastSeen() int {
+	vmid, _ := f.p.lastSeen.Load(f.target.id.Name)
+	id, _ := vmid.(int)
+	return id
+}
+
+func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err error) {
+	if c.cluster, err = f.p.inventory.withStorages(ctx, c.cluster); err != nil { // a guest may be made or destroyed next
+		return err
+	}
+	if err := f.findHidden(ctx, c); err != nil {
+		return err
+	}
+	if err := f.readConfigs(ctx, c, c.cluster.guests(c.window...)); err != nil || c.HasKept() {
+		return err
+	}
+	if len(c.Ours()) == 0 && !c.destroyed {
+		if err := f.findUnaccounted(ctx, c); err != nil || c.HasKept() {
+			return err
+		}
+	}
+	return c.unreachable
 }
 
 // settles reports that the search can end: a guest is kept, and this attempt has made no other.
@@ -101,26 +87,42 @@ func (f *finder[G]) settles(c *candidates[G]) bool {
 
 func (f *finder[G]) readConfigs(ctx context.Context, c *candidates[G], rows []proxmox.GuestResource) error {
 	for _, row := range rows {
+		if c.examined[row.VMID] || !f.kind.holds(row) {
+			continue
+		}
+		c.examined[row.VMID] = true
+		if c.cluster.offline(row.Node) {
+			f.judgeUnreachable(c, row)
+			continue
+		}
+		record, err := f.kind.read(ctx, row.Ref(), row.Pool)
 		switch {
-		case !f.kind.holds(row):
-		case claim.Undecided(row.Lock):
+		case err != nil && claim.Undecided(row.Lock) && classify(err) == retry.Conflict: // it has just moved, or gone
 			c.Locked = append(c.Locked, claim.Guest{Ref: row.Ref(), Lock: row.Lock})
-		case c.cluster.offline(row.Node):
-			if !claim.BelongsToOtherIdentity(row, c.cluster.Guests, c.ID) {
-				c.unreachable = retry.Later.Errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
-			}
-		default:
-			record, err := f.kind.read(ctx, row.Ref(), row.Pool)
-			if err != nil {
-				return err
-			}
-			c.records[row.VMID] = record
-			if err := c.Add(record.info()); err != nil {
-				return retry.Permanent.Wrap(err)
-			}
+			continue
+		case err != nil:
+			return err
+		}
+		c.records[row.VMID] = record
+		if err := c.Add(record.info()); err != nil {
+			return retry.Permanent.Wrap(err)
 		}
 	}
 	return nil
+}
+
+// judgeUnreachable decides whether a guest on an offline node holds up the call. One of ours that has no tags yet has
+// never been kept or started, so making another loses nothing: the first is removed when its node is back. But no call
+// may say that it is gone.
+func (f *finder[G]) judgeUnreachable(c *candidates[G], row proxmox.GuestResource) {
+	resemblance := claim.Resembles(row, c.cluster.Guests, c.ID)
+	creates := (f.target.op == opEnsure || f.target.op == opEnsureTemplate) && !f.target.mustExist
+	switch {
+	case resemblance == claim.Other && row.VMID != f.lastSeen():
+	case resemblance == claim.Uncertain && creates && !f.p.untagged && row.VMID != f.lastSeen():
+	default:
+		c.unreachable = retry.Later.Errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
+	}
 }
 
 // findHidden asks about each unlisted ID of the window, where the listing may not be the whole truth: a token that is
@@ -155,18 +157,25 @@ func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G]) error {
 }
 
 // waitForCandidates returns candidates that can be acted on, or a wait while a guest that may turn out to be ours is
-// still locked or hidden.
+// still locked, hidden or being restored.
 func (f *finder[G]) waitForCandidates(ctx context.Context) (*candidates[G], *wait, error) {
 	for {
 		c, err := f.findCandidates(ctx)
-		if err != nil || c.HasKept() {
-			return c, nil, err
+		if err != nil {
+			return nil, nil, err
 		}
-		if len(c.Locked) > 0 {
-			w, err := f.explainLock(ctx, c.cluster, c.Locked[0])
+		// A restore may bring a second guest with the mark, which a destroy must know of before it begins.
+		if !c.HasKept() || f.target.op == opDestroy {
+			if w, err := f.awaitRestores(ctx, c); w != nil || err != nil {
+				return nil, w, err
+			}
+		}
+		if c.HasKept() {
+			return c, nil, nil
+		}
+		if w, err := f.awaitLocks(ctx, c); w != nil || err != nil {
 			return nil, w, err
 		}
-		f.progress.LockedSince = 0
 		unexplained := slices.DeleteFunc(slices.Clone(c.hidden), func(vmid int) bool { return slices.Contains(f.progress.Foreign, vmid) })
 		if len(unexplained) == 0 {
 			return c, nil, nil
@@ -182,4 +191,35 @@ func (f *finder[G]) waitForCandidates(ctx context.Context) (*candidates[G], *wai
 		}
 		f.since = f.p.inventory.now()
 	}
+}
+
+// candidatesNow is for calls that only look. It does not wait for a clone, which at worst is the guest that would be
+// made. It fails during a restore, and where a call that writes would.
+func (f *finder[G]) candidatesNow(ctx context.Context) (*candidates[G], error) {
+	c, err := f.findCandidates(ctx)
+	if err != nil || c.HasKept() {
+		return c, err
+	}
+	w, err := f.awaitRestores(ctx, c)
+	switch {
+	case err != nil:
+		return nil, err
+	case w != nil:
+		return nil, f.cannotTell(w)
+	}
+	_, err = f.awaitLocks(ctx, c)
+	return c, err
+}
+
+func (f *finder[G]) cannotTell(w *wait) error {
+	return retry.Later.Errorf("%w: cannot tell yet whether %s exists: %s", proxmox.ErrLocked, f.target.name, w)
+}
+
+// certainCandidates fails where waitForCandidates would wait.
+func (f *finder[G]) certainCandidates(ctx context.Context) (*candidates[G], error) {
+	c, w, err := f.waitForCandidates(ctx)
+	if err == nil && w != nil {
+		return nil, f.cannotTell(w)
+	}
+	return c, err
 }

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -92,4 +93,23 @@ func (f *finder[G]) lockIsHeld(ctx context.Context, l *listing, g claim.Guest) (
 		f.progress.LockedSince = 0
 	}
 	return len(tasks) > 0, err
+}
+
+// awaitLocks waits for the guests of the window that a lock leaves undecided. One whose task has died can never become
+// ours, so it is passed over unless something says that it was meant to.
+func (f *finder[G]) awaitLocks(ctx context.Context, c *candidates[G]) (*wait, error) {
+	for _, g := range c.Locked {
+		meant := g.Name != "" || g.Ref.ID == f.progress.Made || g.Ref.ID == c.window[0]
+		if !meant && slices.Contains(f.progress.Foreign, g.Ref.ID) {
+			continue
+		}
+		w, err := f.explainLock(ctx, c.cluster, g)
+		if meant || !errors.Is(err, ErrLeftoverLock) {
+			return w, err
+		}
+		c.notes = append(c.notes, err.Error())
+		f.progress.Foreign = append(f.progress.Foreign, g.Ref.ID)
+	}
+	f.progress.LockedSince = 0
+	return nil, nil
 }

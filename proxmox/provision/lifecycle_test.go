@@ -21,7 +21,7 @@ func TestAVMThatWasMigratedIsFollowedAndNotMovedBack(t *testing.T) {
 		assert.Empty(w, writes(w.requests(func() { assert.Equal(w, "pve3", w.ensure(web(on("pve2"))).Ref.Node) })))
 
 		// It moves again between the listing and the read of its config.
-		w.AddFault(proxmoxtest.Fault{Method: http.MethodGet, Path: configPath, Nth: 1, Hook: func(proxmoxtest.Request) {
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodGet, Path: readPath, Nth: 1, Hook: func(proxmoxtest.Request) {
 			w.await(w.client().VMs.Migrate(w.ctx, proxmox.VMRef{Node: "pve3", ID: vm.Ref.ID}, "pve4", proxmox.MigrateOptions{Online: true}))
 		}})
 		got, err := w.provisioner().Get(w.ctx, web())
@@ -185,10 +185,11 @@ func TestAVMThatCannotBeSeenYetIsNotCalledGone(t *testing.T) {
 }
 
 func TestAReplacementCanBePlannedWhileTheOldVMExists(t *testing.T) {
-	inWorld(t, demo(), func(w *world) {
+	newer := proxmoxtest.VM{VMID: 9001, Node: "pve1", Config: map[string]string{"name": "debian-14", "template": "1", "scsi0": "ceph:2"}}
+	inWorld(t, demo(withVMs(newer)), func(w *world) {
 		w.ensure(web(within(100, 100)))
 		spec := web(within(100, 100), func(s *provision.Spec) {
-			s.Source, s.Disks[0].Size = provision.Template{VMID: templateID}, 10*disks.GiB
+			s.Source, s.Disks[0].Size = provision.Template{VMID: newer.VMID}, 10*disks.GiB
 		})
 		plan, err := w.provisioner().Plan(w.ctx, spec)
 		require.NoError(w, err, "the old disk's size is beside the point")

@@ -72,3 +72,37 @@ func (l *listing) storageKey(node, storage string) string {
 	}
 	return fmt.Sprintf("%s/%s", node, storage)
 }
+
+// guests returns the rows of those IDs that are listed.
+func (l *listing) guests(vmids ...int) []proxmox.GuestResource {
+	var rows []proxmox.GuestResource
+	for _, vmid := range vmids {
+		if row, ok := l.guest(vmid); ok {
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+// storagesWith lists the active storages of online nodes that take a content type, a shared one once.
+func (l *listing) storagesWith(content proxmox.Content) []proxmox.StorageResource {
+	var found []proxmox.StorageResource
+	seen := map[string]bool{}
+	for _, s := range l.Storages {
+		if !s.Active || l.offline(s.Node) || !slices.Contains(s.Content, content) || (s.Shared && seen[s.Name]) {
+			continue
+		}
+		seen[s.Name] = true
+		found = append(found, s)
+	}
+	return found
+}
+
+// storage returns a storage as a node sees it.
+func (l *listing) storage(node, name string) (proxmox.StorageResource, bool) {
+	i := slices.IndexFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Node == node && s.Name == name })
+	if i < 0 {
+		return proxmox.StorageResource{}, false
+	}
+	return l.Storages[i], true
+}

@@ -93,7 +93,7 @@ func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(vmRun, cont
 	r := p.newVMRun(g, "")
 	changes, err := readAgain(func() (Plan, error) {
 		r.finder.since = p.inventory.now()
-		c, err := r.finder.findCandidates(ctx)
+		c, err := r.finder.candidatesNow(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -105,21 +105,8 @@ func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(vmRun, cont
 	return changes, nil
 }
 
-// refusal is why Ensure would not go on with these candidates.
-func (r vmRun) refusal(c *candidates[*vmRecord]) error {
-	switch {
-	case len(c.Live) > 0:
-		return nil
-	case c.SameName != nil:
-		return c.sameNameError()
-	case r.target.mustExist:
-		return r.target.gone()
-	}
-	return nil
-}
-
 func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
-	if err := r.refusal(c); err != nil {
+	if err := c.refusal(r.target); err != nil {
 		return nil, err
 	}
 	if len(c.Live) == 0 {
@@ -143,7 +130,7 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	if err != nil {
 		return nil, err
 	}
-	vmid, err := c.freeID(r.target)
+	vmid, err := r.chooseID(ctx, c)
 	if err != nil {
 		return nil, err
 	}

@@ -155,7 +155,7 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 	r := f.p.newVMRun(vm.g, "")
 	c, err := readAgain(func() (*candidates[*vmRecord], error) {
 		r.finder.since = f.since
-		c, err := r.finder.findCandidates(ctx)
+		c, err := r.finder.candidatesNow(ctx)
 		if err != nil {
 			f.since = f.p.inventory.now()
 		}
@@ -164,13 +164,13 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 	if err != nil {
 		return false, f.note(vm.g, TopicVM, err)
 	}
-	if err := r.refusal(c); err != nil {
+	if err := c.refusal(r.target); err != nil {
 		return len(c.Live) > 0 || vm.g.MustExist, f.note(vm.g, TopicVM, err)
 	}
 	if len(c.Live) > 0 {
 		return true, f.checkExisting(ctx, vm.g, &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster})
 	}
-	vm.vmid, err = c.freeID(r.target)
+	vm.vmid, err = r.chooseID(ctx, c)
 	return false, f.note(vm.g, TopicVM, err)
 }
 

@@ -4,10 +4,12 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -22,6 +24,7 @@ type Provisioner struct {
 	snippets     SnippetWriter
 	concurrency  int
 	storageLimit int
+	retryTimeout time.Duration
 	untagged     bool
 	events       func(context.Context, Event)
 	eventMu      semaphore
@@ -29,7 +32,9 @@ type Provisioner struct {
 	inventory    inventory
 	placer       placer
 	uploadMu     semaphore // for images, so that a fleet sends each once
-	storageSlots sync.Map  // storage to semaphore
+	configs      configScan
+	lastSeen     sync.Map // name to VMID; it says where to look, and proves nothing
+	storageSlots sync.Map // storage to semaphore
 }
 
 // SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
@@ -56,6 +61,10 @@ func WithConcurrency(n int) Option { return func(p *Provisioner) { p.concurrency
 // they time out on the storage's lock. The default is 4.
 func WithStorageLimit(n int) Option { return func(p *Provisioner) { p.storageLimit = n } }
 
+// WithRetryTimeout sets how long errors are ridden out while nothing succeeds. After that a blocking call returns, and
+// a failure of unknown cause is permanent. The default is two minutes.
+func WithRetryTimeout(d time.Duration) Option { return func(p *Provisioner) { p.retryTimeout = d } }
+
 // WithoutTags keeps the provisioner's own tags off its VMs, for a datacenter whose tag policy forbids them. The owner
 // mark in the notes is then all that says whose a VM is.
 func WithoutTags() Option { return func(p *Provisioner) { p.untagged = true } }
@@ -69,13 +78,14 @@ func WithEvents(report func(context.Context, Event)) Option {
 // surrounding blanks do not count. It makes no request; if an argument is bad, every call says so.
 func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
 	p := &Provisioner{
-		client: client, owner: stored.Normalise(owner), concurrency: 8, storageLimit: 4,
+		client: client, owner: stored.Normalise(owner), concurrency: 8, storageLimit: 4, retryTimeout: retry.DefaultTimeout,
 		eventMu: newSemaphore(1), uploadMu: newSemaphore(1),
 	}
 	for _, opt := range opts {
 		opt(p)
 	}
 	p.inventory.init(client)
+	p.configs.init()
 	err := p.placer.init(p.policy)
 	switch {
 	case client == nil:
@@ -84,6 +94,8 @@ func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
 		p.err = fmt.Errorf("%w: the provisioner's owner needs 1 to %d bytes", proxmox.ErrInvalid, maxLabel)
 	case p.concurrency < 1 || p.storageLimit < 1:
 		p.err = fmt.Errorf("%w: the provisioner's concurrency and storage limit must be 1 or more", proxmox.ErrInvalid)
+	case p.retryTimeout < 0:
+		p.err = fmt.Errorf("%w: the provisioner's retry timeout is negative", proxmox.ErrInvalid)
 	case err != nil:
 		p.err = fmt.Errorf("%w: %w", proxmox.ErrInvalid, err)
 	}

@@ -2,6 +2,8 @@ package provision
 
 import (
 	"cmp"
+	"fmt"
+	"log/slog"
 	"net/url"
 	"path"
 	"path/filepath"
@@ -77,6 +79,12 @@ func (i Image) String() string {
 	return filepath.Base(i.Path)
 }
 
+// GoString is for the verb %#v, and hides the URL as String does.
+func (i Image) GoString() string { return fmt.Sprintf("provision.Image{%q}", i.String()) }
+
+// LogValue hides the URL as String does.
+func (i Image) LogValue() slog.Value { return slog.StringValue(i.String()) }
+
 func (i Image) clean(f *fieldErrors) Source {
 	i.URL, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.Storage)
 	if (i.URL == "") == (i.Path == "") {
@@ -124,8 +132,14 @@ func (b Blank) clean(f *fieldErrors) Source {
 
 func (Blank) fingerprint() string { return stored.Fingerprint("blank") }
 
+// cleanTags is for comparing, and for the source's fingerprint.
 func cleanTags(tags []string) []string {
-	return slices.Compact(slices.Sorted(strings.FieldsFuncSeq(stored.Normalise(strings.Join(tags, ";")), func(r rune) bool {
+	return splitTags([]string{stored.Normalise(strings.Join(tags, ";"))})
+}
+
+// splitTags keeps the letter case, which counts on some clusters.
+func splitTags(tags []string) []string {
+	return slices.Compact(slices.Sorted(strings.FieldsFuncSeq(strings.TrimSpace(strings.Join(tags, ";")), func(r rune) bool {
 		return r == ';' || r == ',' || r == ' '
 	})))
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/pvekit/pvekit/cloudinit"
@@ -70,6 +71,16 @@ type Spec struct {
 
 // LogValue logs only the name, since a spec may hold user-data.
 func (s Spec) LogValue() slog.Value { return slog.StringValue("spec of " + s.Name) }
+
+// LogSpecs is for logging several specs. slog calls no LogValue inside a slice, a map or a struct, so its JSON handler
+// would print their user-data, passwords and URLs.
+func LogSpecs(specs []Spec) slog.Value {
+	names := make([]string, len(specs))
+	for i, s := range specs {
+		names[i] = s.Name
+	}
+	return slog.StringValue("specs of " + strings.Join(names, ", "))
+}
 
 // Power is the state in which a VM is left.
 type Power string

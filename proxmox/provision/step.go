@@ -3,9 +3,12 @@ package provision
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // step is one write, with what Plan shows of it. Making one has no effect.
@@ -18,7 +21,11 @@ type step struct {
 	disk   disks.Step
 	// storageLockKey names the storage whose lock the step's task takes.
 	storageLockKey string
-	do             func(context.Context, env) (result, error)
+	// harm is set for every step that stops or destroys, and sends it through the gate.
+	harm *harm
+	// frees is checked once the step is over.
+	frees *stored.Freeing
+	do    func(context.Context, env) (result, error)
 }
 
 func (s step) String() string {
@@ -26,6 +33,13 @@ func (s step) String() string {
 		return s.summary
 	}
 	return s.changes[0].Description
+}
+
+// harm is what a step does that cannot be taken back.
+type harm struct {
+	kind    claim.Harm
+	guest   claim.Guest      // as it was when the step was chosen
+	deletes []disks.VolumeID // volumes that are lost with this step, or with the destroy that it prepares
 }
 
 // result is all that a step tells the engine. It counts beside an error too.
@@ -58,6 +72,7 @@ type wait struct {
 	phase Phase
 	what  string         // completes "waiting for"
 	tasks []proxmox.UPID // of others, whose end ends the wait
+	limit time.Duration  // for a blocking call; zero means maxWait
 }
 
 func waitFor(phase Phase, format string, args ...any) *wait {
@@ -70,6 +85,11 @@ func (w *wait) on(tasks []proxmox.UPID) *wait {
 	return w
 }
 
+func (w *wait) atMost(limit time.Duration) *wait {
+	w.limit = limit
+	return w
+}
+
 func (w *wait) String() string { return "waiting for " + w.what }
 
 // action is what a look at the cluster calls for: a step or a wait. The zero value means that nothing is left to do.
@@ -77,6 +97,8 @@ type action struct {
 	step *step
 	wait *wait
 }
+
+func (a action) isDone() bool { return a.step == nil && a.wait == nil }
 
 func take(s step) action { return action{step: &s} }
 
@@ -86,7 +108,8 @@ type env struct {
 	client *proxmox.Client
 	reporter
 	blocking bool // the call waits for the end, as Ensure does
-	repeats  int  // how often in a row this step has succeeded before
+	// began is older than every read that the call may rely on.
+	began generation
 }
 
 // reporter tells the caller what is going on.

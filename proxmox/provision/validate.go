@@ -101,7 +101,7 @@ func (g *desired) checkLabels(f *fieldErrors) {
 	f.when(len(g.Placement.Group) > maxLabel, "Placement.Group", "is longer than %d bytes", maxLabel)
 
 	if g.Tags != nil {
-		g.Tags = append([]string{}, cleanTags(g.Tags)...)
+		g.Tags = append([]string{}, splitTags(g.Tags)...)
 		f.err("Tags", (&proxmox.VMConfig{Tags: g.Tags}).Validate())
 		f.when(slices.ContainsFunc(g.Tags, stored.IsOwnTag), "Tags", "those that begin with %q are the provisioner's own", stored.TagPrefix)
 	}

@@ -3,8 +3,13 @@ package provision
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -12,15 +17,37 @@ func (d *vmDriver) discard(vm *vmRecord, nextBoot int, why string) step {
 	d.closeConsole()
 	next, m := vm.config.Clone(), vm.Mark
 	m.State, m.Boot = stored.Discarded, nextBoot
+	if m.Built { // time for the removal, also for a call that comes after a crash
+		m.Deadline = int(time.Now().Add(recreateGrace).Unix())
+	}
 	next.Protection = nil
 	setMark(next, m)
 	return step{
 		phase:   PhaseDestroying,
 		summary: fmt.Sprintf("discard %s, since %s", vm.Ref, why),
 		do: func(ctx context.Context, e env) (result, error) {
+			if !vm.Expendable(time.Now()) {
+				return result{}, retry.Conflict.Errorf("%s may be in use by now", vm.Ref)
+			}
 			return result{stale: staleAll}, e.client.VMs.Update(ctx, vm.Ref, next)
 		},
 	}
+}
+
+func (d *vmDriver) keep(vm *vmRecord) step {
+	return markStep(vm, PhaseLocating, "keep "+vm.Ref.String(), func(m *stored.Mark) {
+		m.State, m.Boot = stored.Kept, max(m.Boot-1, 1)
+		m.Trial, m.Attempt, m.Deadline = false, "", 0
+	})
+}
+
+func (d *vmDriver) showsUse(ctx context.Context, vm *vmRecord) (bool, error) {
+	if vm.hasSnapshots() || vm.Hibernated() {
+		return true, nil
+	}
+	status, err := d.p.client.VMs.Status(ctx, vm.Ref)
+	// A backup starts a stopped VM, and keeps it paused.
+	return err == nil && status.State != proxmox.VMStopped && status.Lock != "backup", err
 }
 
 func (d *vmDriver) remove(ctx context.Context, e env, l *listing, vm *vmRecord) (action, error) {
@@ -28,12 +55,19 @@ func (d *vmDriver) remove(ctx context.Context, e env, l *listing, vm *vmRecord) 
 	if err != nil {
 		return action{}, err
 	}
+	owned := vm.ownedVolumes()
+	removal := &harm{kind: claim.Removes, guest: vm.Guest, deletes: owned}
 	if s := (&observed{vmRecord: vm, cluster: l, status: status}); s.running() {
-		return take(d.spec.powerStep(s, cutPower)), nil
+		if w, err := awaitHA(ctx, e, s, cutPower); w != nil || err != nil {
+			return action{wait: w}, err
+		}
+		stop := d.spec.powerStep(s, cutPower)
+		stop.harm = removal
+		return take(stop), nil
 	}
 	// No Destroy call will come for a discarded VM, so its seed goes first, while the mark still says where it is.
-	if vm.Mark.State == stored.Discarded {
-		files, err := d.p.seedsOf(ctx, vm)
+	if vm.Mark.State == stored.Discarded && !vm.Protected {
+		files, err := d.p.unsharedSeedsOf(ctx, e, vm)
 		if err != nil {
 			return action{}, err
 		}
@@ -41,21 +75,36 @@ func (d *vmDriver) remove(ctx context.Context, e env, l *listing, vm *vmRecord) 
 			return take(deleteSeedsStep(PhaseDestroying, files)), nil
 		}
 	}
-	return take(step{phase: PhaseDestroying, summary: "destroy " + vm.Ref.String(), do: func(ctx context.Context, e env) (result, error) {
-		// Unreferenced disks stay: Proxmox would not check whether another VM has them attached.
-		return started(e.client.VMs.Destroy(ctx, vm.Ref, proxmox.DestroyOptions{Purge: true}))
-	}}), nil
+	return take(step{
+		phase: PhaseDestroying, summary: "destroy " + vm.Ref.String(),
+		storageLockKey: l.storageKey(vm.Ref.Node, vm.bootStorage()), harm: removal, frees: vm.freeing(owned),
+		do: func(ctx context.Context, e env) (result, error) {
+			// Unreferenced disks stay: Proxmox would not check whether another VM has them attached.
+			return started(e.client.VMs.Destroy(ctx, vm.Ref, proxmox.DestroyOptions{Purge: true}))
+		},
+	}), nil
 }
 
-func (d *vmDriver) cleanUp(ctx context.Context, e env, l *listing) (action, error) {
+func (d *vmDriver) cleanUp(ctx context.Context, e env, l *listing, mustSearch string) (action, error) {
 	d.p.placer.release(d.spec.id.Name)
-	strays, err := d.p.straySeeds(ctx, l, d.spec.id.Name)
-	switch {
-	case err != nil:
+	files, failures, err := d.p.searchSeeds(ctx, l, d.spec.id.Name)
+	if err != nil {
 		return action{}, err
-	case len(strays) > 0:
+	}
+	strays, err := d.p.unusedSeeds(ctx, files, nil, e.began)
+	if err != nil {
+		return action{}, err
+	}
+	if len(strays) > 0 {
 		return take(deleteSeedsStep(PhaseDestroying, strays)), nil
-	case len(l.onlineNodes()) < len(l.Nodes):
+	}
+	if err := failures[mustSearch]; err != nil {
+		return action{}, err
+	}
+	for _, storage := range slices.Sorted(maps.Keys(failures)) {
+		e.warn(ctx, "%s was not searched for seeds, so Sweep later: %v", storage, failures[storage])
+	}
+	if len(l.onlineNodes()) < len(l.Nodes) {
 		e.warn(ctx, "nodes that are offline were not searched for seeds: Sweep when they are back")
 	}
 	return action{}, nil

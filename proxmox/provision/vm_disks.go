@@ -11,7 +11,11 @@ import (
 const efiSlot, tpmSlot disks.Slot = "efidisk0", "tpmstate0"
 
 func (g *desired) prepareDisks(s *observed) ([]step, error) {
-	plan, err := disks.NewPlan(s.Ref.ID, s.config.Disks, g.wants(s))
+	wants, err := g.keepData(s, g.wants(s))
+	if err != nil {
+		return nil, err
+	}
+	plan, err := disks.NewPlan(s.Ref.ID, s.config.Disks, wants)
 	if err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // vmDriver is the driver of one call on a QEMU VM.
@@ -12,11 +13,13 @@ type vmDriver struct {
 	vmKind
 	spec *desired
 
-	placed  *decision // made beforehand, for a whole fleet
-	seen    *observed
-	report  *guest.Report // of the check that found the guest ready
-	console *guest.Console
-	checked checkHistory
+	placed      *decision // made beforehand, for a whole fleet
+	seen        *observed
+	report      *guest.Report // of the check that found the guest ready
+	console     *guest.Console
+	mark        stored.Mark // as last seen, whatever has become stale since
+	puttingBack bool
+	checked     checkHistory
 }
 
 // vmRun is one call on a VM.
@@ -54,7 +57,10 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 		}
 	}
 	s := d.seen
-	s.vmRecord = t.record
+	s.vmRecord, d.mark = t.record, t.record.Mark
+	if d.puttingBack {
+		return d.nextInPuttingBack(ctx, s)
+	}
 	steps, err := d.checkedSteps(ctx, e, s)
 	if err != nil {
 		return action{}, err

@@ -6,8 +6,16 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
+)
+
+const (
+	// haOrderTimeout is a few rounds of the HA manager, which forgets an order if the resource changes state first.
+	haOrderTimeout = time.Minute
+	// haTimeout covers a shutdown, and the failover from a node that has died.
+	haTimeout = 10 * time.Minute
 )
 
 // awaitHA waits if HA has been asked for this already. Its tasks end once the request is filed, long before the work.
@@ -15,25 +23,61 @@ func awaitHA(ctx context.Context, e env, s *observed, action powerAction) (*wait
 	if !s.status.HAManaged || action == resume {
 		return nil, nil
 	}
-	if s.status.HAState == "error" {
+	w := waitFor(action.phase(), "HA to %s %s", action, s.Ref).atMost(haTimeout)
+	switch s.status.HAState {
+	case "error":
 		return nil, fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, s.Ref)
+	case "request_stop", "migrate", "relocate", "fence", "recovery":
+		return w, nil
 	}
-	asked := e.repeats > 0
+	asked, err := haWasAsked(ctx, e, s, action == start)
+	if !asked || err != nil {
+		return nil, err
+	}
+	return w, nil
+}
+
+// awaitHAStop waits while a stop is queued or under way.
+func awaitHAStop(ctx context.Context, e env, s *observed) (*wait, error) {
+	queued, err := lastHATaskIs(ctx, e, s, "hastop")
+	if err != nil || (!queued && s.status.HAState != "request_stop") {
+		return nil, err
+	}
+	return waitFor(PhaseStopping, "HA to stop %s", s.Ref).atMost(haTimeout), nil
+}
+
+// haWasAsked goes by the resource's state, and by the tasks: a stop is only queued, and shows in the state a round later.
+func haWasAsked(ctx context.Context, e env, s *observed, on bool) (bool, error) {
 	maySee, err := e.p.inventory.may(ctx, "/", "Sys.Audit")
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	if maySee {
 		resource, err := e.client.HA.Resource(ctx, s.Ref.ID)
 		if err != nil {
-			return nil, err
+			return false, err
 		}
-		asked = resource.State == haState(action == start)
+		if asked := resource.State == haState(on); asked || on {
+			return asked, nil
+		}
 	}
-	if asked {
-		return waitFor(action.phase(), "HA to %s %s", action, s.Ref), nil
+	if on {
+		return lastHATaskIs(ctx, e, s, "hastart")
 	}
-	return nil, nil
+	return lastHATaskIs(ctx, e, s, "hastop")
+}
+
+// lastHATaskIs reports whether the VM's latest request to HA is of a type, was accepted, and is recent.
+func lastHATaskIs(ctx context.Context, e env, s *observed, taskType string) (bool, error) {
+	tasks, err := e.client.Tasks.List(ctx, s.Ref.Node, proxmox.TaskListOptions{VMID: s.Ref.ID})
+	for _, task := range tasks {
+		switch task.UPID.Type() {
+		case "hastart", "hastop", "qmstart":
+			recent := time.Since(task.UPID.Started()).Abs() < haOrderTimeout
+			return task.UPID.Type() == taskType && recent && (!task.Done || task.ExitStatus == "OK"), nil
+		}
+	}
+	return false, err
 }
 
 func haState(on bool) proxmox.HAState {

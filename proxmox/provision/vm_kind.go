@@ -10,30 +10,35 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
-	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // vmRecord is a QEMU VM as its config was last read.
 type vmRecord struct {
 	claim.Guest
 	config *proxmox.VMConfig
+	// pending waits for the next start. afterPending is the config with it applied, and nil if nothing waits.
+	pending      []proxmox.ConfigChange
+	afterPending *proxmox.VMConfig
 }
 
 func newVMRecord(ref proxmox.VMRef, pool string, config *proxmox.VMConfig) *vmRecord {
 	g := claim.Guest{
 		Ref: ref, Pool: pool, Name: config.Name, Lock: config.Lock, Template: config.Template,
-		Protected: config.Protection != nil && *config.Protection,
+		Protected: config.Protection != nil && *config.Protection, Tags: config.Tags, Digest: config.Digest,
+		Blank: isRestorePlaceholder(config),
 	}
 	return &vmRecord{Guest: g.WithNotes(config.Description), config: config}
+}
+
+func isRestorePlaceholder(config *proxmox.VMConfig) bool {
+	return config.Name == "" && config.MemoryMiB == 128 && len(config.Values()) == 1
 }
 
 func (m *vmRecord) info() claim.Guest { return m.Guest }
 
 func (m *vmRecord) uuid() string { return strings.ToLower(m.config.SMBIOS.UUID) }
 
-func (m *vmRecord) seedName() stored.SeedName {
-	return stored.SeedName{Owner: stored.Fingerprint(m.Mark.Owner), Name: m.Mark.Name, VMID: m.Ref.ID, UUID: m.uuid()}
-}
+func (m *vmRecord) hasSnapshots() bool { return m.config.Extra["parent"] != "" }
 
 func (m *vmRecord) bootStorage() string {
 	drive, _ := m.config.Disks.Boot()
@@ -43,14 +48,19 @@ func (m *vmRecord) bootStorage() string {
 
 // readVM fetches the config of a listed VM.
 func (p *Provisioner) readVM(ctx context.Context, ref proxmox.VMRef, pool string) (*vmRecord, error) {
-	config, err := p.client.VMs.Config(ctx, ref)
+	configs, err := p.client.VMs.Pending(ctx, ref)
 	switch {
 	case errors.Is(err, proxmox.ErrPermission): // a token that is limited to a pool gets this once the VM is gone
 		return nil, retry.Conflict.Wrap(err)
 	case err != nil:
 		return nil, err
 	}
-	return newVMRecord(ref, pool, config), nil
+	if len(configs.Changes) == 0 { // the two are equal, and a write from this one need not read what is pending
+		return newVMRecord(ref, pool, configs.Next), nil
+	}
+	m := newVMRecord(ref, pool, configs.Current)
+	m.pending, m.afterPending = configs.Changes, configs.Next
+	return m, nil
 }
 
 // vmKind is the guestKind of QEMU VMs.
@@ -82,7 +92,21 @@ func (k vmKind) holdsLock(task proxmox.UPID, g claim.Guest) bool {
 	return k.changesGuest(task) && task.ID() == strconv.Itoa(g.Ref.ID)
 }
 
+func (vmKind) taskTypes() (restore, rollback string) { return "qmrestore", "qmrollback" }
+
+// unlockAdvice suggests a destroy only where the VM was never finished.
 func (vmKind) unlockAdvice(g claim.Guest) string {
-	return fmt.Sprintf("As root on %s, run `qm unlock %d`. If a killed clone left it, "+
-		"follow with `qm destroy %[2]d --destroy-unreferenced-disks`: nothing proves whose it is", g.Ref.Node, g.Ref.ID)
+	unlock := fmt.Sprintf("As root on %s, run `qm unlock %d`", g.Ref.Node, g.Ref.ID)
+	switch {
+	case claim.Undecided(g.Lock) && !g.Mark.Built:
+		return fmt.Sprintf("%s. If a killed clone left it, follow with `qm destroy %d --destroy-unreferenced-disks`: "+
+			"nothing proves whose it is", unlock, g.Ref.ID)
+	case g.Lock == "snapshot" || g.Lock == "snapshot-delete":
+		return unlock + ", and remove the snapshot that is unfinished"
+	case g.Lock == "rollback":
+		return unlock + ", and roll back again: only some of its disks may have been rolled back"
+	case g.Lock == "migrate":
+		return unlock + ", once you have checked that it does not also run on the migration's target"
+	}
+	return unlock
 }

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"errors"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
@@ -18,7 +19,10 @@ type observed struct {
 	poolHidden bool
 	// seenUnbuilt says that the VM was built during this call, so its seed has just been stored.
 	seenUnbuilt bool
-	powerKnown  bool // no step since the status was read can have changed it
+	// sameTemplate says that the spec names, in another way, the template that the VM was made from.
+	sameTemplate bool
+	rendered     renderedSeed
+	powerKnown   bool // no step since the status was read can have changed it
 }
 
 func (s *observed) running() bool { return s.status.State != proxmox.VMStopped }
@@ -32,12 +36,16 @@ func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err
 		s.powerKnown = !s.Mark.Built
 	}
 	s.ha = nil
-	if s.status.HAManaged && g.HA != nil {
+	if g.HA != nil && (s.status.HAManaged || s.Mark.Built) { // while HA is disarmed, the status says unmanaged
 		resource, err := p.client.HA.Resource(ctx, s.Ref.ID)
-		if err != nil {
+		if err == nil {
+			s.ha = &resource
+		} else if !errors.Is(err, proxmox.ErrNotFound) {
 			return err
 		}
-		s.ha = &resource
+	}
+	if s.sameTemplate, err = p.namesSameTemplate(ctx, g, s); err != nil {
+		return err
 	}
 	if g.Pool != "" && s.Pool == "" {
 		visible, err := p.inventory.may(ctx, "/pool/"+g.Pool, "Pool.Audit")

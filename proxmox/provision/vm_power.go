@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
 )
 
 const shutdownGrace = 3 * time.Minute
@@ -38,7 +39,7 @@ func (a powerAction) phase() Phase {
 }
 
 func (g *desired) powerStep(s *observed, action powerAction) step {
-	return step{
+	next := step{
 		phase:   action.phase(),
 		changes: []Change{{Field: "Power", Description: string(action), Impact: InPlace}},
 		do: func(ctx context.Context, e env) (result, error) {
@@ -50,6 +51,10 @@ func (g *desired) powerStep(s *observed, action powerAction) step {
 			return res, err
 		},
 	}
+	if action == shutDown || action == cutPower {
+		next.harm = &harm{kind: claim.Stops, guest: s.Guest}
+	}
+	return next
 }
 
 func (g *desired) switchPower(ctx context.Context, e env, s *observed, action powerAction) (proxmox.UPID, error) {
@@ -60,6 +65,9 @@ func (g *desired) switchPower(ctx context.Context, e env, s *observed, action po
 		return e.client.VMs.Shutdown(ctx, s.Ref, proxmox.ShutdownOptions{Timeout: shutdownGrace, Force: true})
 	case cutPower:
 		return e.client.VMs.Stop(ctx, s.Ref, proxmox.StopOptions{})
+	}
+	if err := failedStart(ctx, e, s); err != nil {
+		return "", err
 	}
 	if err := g.restoreSeed(ctx, e, s); err != nil {
 		return "", err

@@ -12,8 +12,8 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// recreateGrace is how long after its timeout a first boot may still be given up. A VM that has run for longer without
-// anyone asking may have come up and be in use.
+// recreateGrace is how long after its timeout a first boot may still be given up. A VM that was first started longer
+// ago may have come up and be in use.
 const recreateGrace = 10 * time.Minute
 
 // awaitGuest comes when no step is left. It may return one more: to hand the VM over, or to give it up.
@@ -25,8 +25,11 @@ func (d *vmDriver) awaitGuest(ctx context.Context, e env, s *observed) (action, 
 		if err != nil {
 			return d.afterFailedCheck(ctx, e, s, err)
 		}
+		if !report.Running { // someone has stopped it since it was read
+			return action{}, retry.Conflict.Errorf("%s has stopped", s.Ref)
+		}
 		if !report.Ready {
-			return action{wait: waitFor(PhaseBooting, "%s", report.Waiting)}, nil
+			return action{wait: waitFor(PhaseBooting, "%s", report.Waiting).atMost(g.Ready.Timeout + maxWait)}, nil
 		}
 		d.report = &report
 	case g.Power == PowerOn && s.status.State == proxmox.VMPaused && s.Lock == "":
@@ -37,10 +40,13 @@ func (d *vmDriver) awaitGuest(ctx context.Context, e env, s *observed) (action, 
 	case g.watched() && !s.Mark.Ready:
 		return take(markStep(s.vmRecord, PhaseBooting, "mark it as ready", func(m *stored.Mark) {
 			m.Ready = true
-			m.Trial, m.Awaited, m.Attempt = false, false, ""
+			m.Trial, m.Awaited, m.Attempt, m.Deadline = false, false, "", 0
 		})), nil
-	case s.Mark.Attempt != "":
-		return take(markStep(s.vmRecord, PhaseConfiguring, "mark it as done", func(m *stored.Mark) { m.Attempt = "" })), nil
+	case s.Mark.Attempt != "" && !s.Hibernated():
+		return take(markStep(s.vmRecord, PhaseConfiguring, "mark it as done", func(m *stored.Mark) { m.Attempt, m.Deadline = "", 0 })), nil
+	}
+	for _, c := range s.pending {
+		e.warn(ctx, "a change that the spec does not mention is pending, and applies at the next start: %s", c)
 	}
 	return action{}, nil
 }
@@ -49,9 +55,11 @@ func (d *vmDriver) afterFailedCheck(ctx context.Context, e env, s *observed, err
 	ready := d.spec.Ready
 	failed := errors.Is(err, guest.ErrFailed) || errors.Is(err, guest.ErrTimeout)
 	switch {
+	case failed && s.Lock != "": // a backup or a migration holds the guest up
+		return action{wait: waitFor(PhaseLocating, "%s, which is locked (%s)", s.Ref, s.Lock).atMost(lockTimeout)}, nil
 	case failed && s.Mark.Ready:
 		return action{}, retry.Later.Wrap(err) // it has been well before, and may be again
-	case failed && s.Mark.Trial && s.Mark.Boot <= ready.Recreate && s.status.Uptime < ready.Timeout+recreateGrace:
+	case failed && s.Mark.Trial && s.Mark.Boot <= ready.Recreate && s.Expendable(time.Now()):
 		e.warn(ctx, "boot %d of %d failed: %v", s.Mark.Boot, ready.Recreate+1, err)
 		return take(d.discard(s.vmRecord, s.Mark.Boot+1, "its first boot failed")), nil
 	case errors.Is(err, guest.ErrCannotTell) && s.Mark.Trial: // it may be healthy, and be put to use

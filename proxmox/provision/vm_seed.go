@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/disks"
@@ -78,6 +79,7 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 	return step{
 		phase:   PhaseSeeding,
 		changes: []Change{{Field: "CloudInit", Description: fmt.Sprint("deliver ", g.CloudInit), Impact: s.impact(true)}},
+		frees:   g.freedBySeed(s),
 		do: func(ctx context.Context, e env) (result, error) {
 			rendered, err := g.renderToDeliver(ctx, s)
 			if err != nil {
@@ -95,7 +97,7 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 			if err := g.deliver(ctx, e, s, rendered, slot, next); err != nil {
 				return result{}, err
 			}
-			m.Seed = rendered.Fingerprint
+			g.noteRendered(s, rendered, &m)
 			if !slices.Contains(next.Boot, string(slot)) {
 				m.Unlisted = string(slot)
 			}
@@ -103,6 +105,14 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 			return result{}, e.client.VMs.Update(ctx, s.Ref, next)
 		},
 	}
+}
+
+// freedBySeed returns the generated drive whose slot an ISO takes.
+func (g *desired) freedBySeed(s *observed) *stored.Freeing {
+	if g.CloudInit.delivery().Content() != proxmox.ContentISO {
+		return nil
+	}
+	return s.freedBy(&proxmox.VMConfig{})
 }
 
 // deliver puts the seed's files on their storage, and edits next to use them.
@@ -151,24 +161,31 @@ func writeSnippets(ctx context.Context, e env, vm *vmRecord, files []seed.File) 
 	return nil
 }
 
-// restoreSeed uploads a missing ISO again before a start, which would fail without it. The failed upload of another
-// process deletes the file, and so may an operator.
+// restoreSeed stores missing files again before a start, which would fail without them. The failed upload of another
+// process deletes them, a restore or a failover may bring the VM without them, and an operator may delete them.
 func (g *desired) restoreSeed(ctx context.Context, e env, s *observed) error {
-	c := g.CloudInit
-	if s.seenUnbuilt || c == nil || c.delivery().Content() != proxmox.ContentISO || s.Mark.Seed == "" || s.Mark.SeedState != "" {
+	c, needed := g.CloudInit, s.seedFilesInUse()
+	if s.seenUnbuilt || c == nil || len(needed) == 0 || s.Mark.SeedState != "" {
 		return nil
 	}
-	drive, attached := seed.Drive(s.config)
-	if !attached || (c.LoadUserData != nil && !s.Mark.Trial) { // it might load another
+	sameDelivery := strings.HasPrefix(needed[0].Name(), string(c.delivery().Content())+"/")
+	if !sameDelivery || needed[0].Storage() != s.Mark.SeedStorage || (c.LoadUserData != nil && !s.Mark.Trial) { // it might load another
 		return nil
 	}
 	files, err := e.p.seedsOf(ctx, s.vmRecord)
-	if err != nil || slices.ContainsFunc(files, func(f SeedFile) bool { return string(f.Volume) == drive.File() }) {
-		return err
-	}
-	rendered, err := g.renderToDeliver(ctx, s)
 	if err != nil {
 		return err
 	}
+	missing := func(v disks.VolumeID) bool {
+		return !slices.ContainsFunc(files, func(f SeedFile) bool { return f.Volume == v })
+	}
+	if !slices.ContainsFunc(needed, missing) {
+		return nil
+	}
+	rendered, err := g.renderToDeliver(ctx, s)
+	if err != nil || rendered.Fingerprint != s.Mark.Seed {
+		return err
+	}
+	drive, _ := seed.Drive(s.config)
 	return g.deliver(ctx, e, s, rendered, drive.Slot(), s.config.Clone())
 }

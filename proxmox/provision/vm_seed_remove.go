@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
@@ -22,13 +21,26 @@ func (g *desired) removeSeed(s *observed) ([]step, error) {
 	case m.SeedState != "" || m.Seed == "" || !m.Ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
 		return nil, nil
 	}
-	next := s.config.Clone()
+	return g.eject(s)
+}
+
+// ejectAgain is for a VM that a rollback has given its seed back, since the notes are not rolled back. The files may
+// be gone, so this comes before the start.
+func (g *desired) ejectAgain(s *observed) ([]step, error) {
+	if s.Mark.SeedState == "" || len(s.seedFilesInUse()) == 0 {
+		return nil, nil
+	}
+	return g.eject(s)
+}
+
+func (g *desired) eject(s *observed) ([]step, error) {
+	next, m := s.config.Clone(), s.Mark
 	if drive, ok := seed.Drive(s.config); ok { // a running VM can eject, but not lose the drive
 		if err := next.SetCDROM(drive.Slot(), ""); err != nil {
 			return nil, err
 		}
 	}
-	if strings.Contains(string(next.CloudInit.Custom.User), s.seedName().String()) {
+	if slices.Contains(s.seedFilesInUse(), next.CloudInit.Custom.User) {
 		next.CloudInit.Custom = proxmox.CloudInitSnippets{}
 	}
 	m.SeedState = stored.SeedEjected
@@ -39,11 +51,7 @@ func (g *desired) removeSeed(s *observed) ([]step, error) {
 // finishEjecting also takes back what an eject that was cut off leaves pending: Proxmox appends even an empty drive to
 // the boot order.
 func finishEjecting(ctx context.Context, e env, s *observed) error {
-	pending, err := e.client.VMs.Pending(ctx, s.Ref)
-	if err != nil {
-		return err
-	}
-	if slices.Equal(pending.Next.Boot, append(slices.Clone(s.config.Boot), s.Mark.Unlisted)) {
+	if s.afterPending != nil && slices.Equal(s.afterPending.Boot, append(slices.Clone(s.config.Boot), s.Mark.Unlisted)) {
 		return e.client.VMs.Revert(ctx, s.Ref, []string{"boot"}, proxmox.RevertOptions{Digest: s.config.Digest})
 	}
 	return e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.SeedState = stored.SeedRemoved })
@@ -55,7 +63,7 @@ func clearSeedsStep(s *observed, description string, then func(context.Context, 
 		phase:   PhaseSeeding,
 		changes: []Change{{Field: "CloudInit", Description: description, Impact: InPlace}},
 		do: func(ctx context.Context, e env) (result, error) {
-			files, err := e.p.seedsOf(ctx, s.vmRecord)
+			files, err := e.p.unsharedSeedsOf(ctx, e, s.vmRecord)
 			if err != nil {
 				return result{}, err
 			}

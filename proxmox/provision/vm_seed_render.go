@@ -3,9 +3,12 @@ package provision
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"strings"
 
 	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
 )
@@ -30,34 +33,73 @@ func (c CloudInit) delivery() seed.Delivery {
 	return seed.ISO{}
 }
 
-// seedGuest collects what a seed may depend on.
+// seedGuest collects what a seed may depend on. For a built VM that is what the seed was made for.
 func (g *desired) seedGuest(s *observed) (seed.Guest, error) {
-	in := seed.Guest{UUID: s.uuid(), Hostname: g.id.Name, MACs: map[int]net.HardwareAddr{}}
-	for i, nic := range s.config.NICs {
-		in.MACs[i] = nic.MAC
-	}
+	in := seed.Guest{UUID: s.seedUUID(), Hostname: g.id.Name, MACs: g.seedMACs(s)}
 	if g.CloudInit.Parts == nil {
 		return in, nil
 	}
+	vm := s.describe(nil)
+	vm.UUID = in.UUID
+	if !strings.EqualFold(vm.Config.SMBIOS.UUID, in.UUID) {
+		vm.Config.SMBIOS.UUID = in.UUID
+	}
+	nics := map[int]proxmox.NIC{}
+	for i, mac := range in.MACs {
+		nic := vm.Config.NICs[i]
+		nic.MAC = mac
+		nics[i] = nic
+	}
+	vm.Config.NICs = nics
 	var err error
-	in.Parts, err = g.CloudInit.Parts(s.describe(nil))
+	in.Parts, err = g.CloudInit.Parts(vm)
 	return in, renderError(err)
+}
+
+// seedMACs are those that the seed was made for, or else the VM's, with those that the spec names in their place.
+func (g *desired) seedMACs(s *observed) map[int]net.HardwareAddr {
+	macs := s.Mark.SeedMACs.Map()
+	if !s.Mark.Built || s.Mark.SeedUUID == "" {
+		clear(macs)
+		for i, nic := range s.config.NICs {
+			macs[i] = nic.MAC
+		}
+	}
+	for i, nic := range g.config.NICs {
+		if _, had := macs[i]; had && nic.MAC != nil {
+			macs[i] = nic.MAC
+		}
+	}
+	return macs
 }
 
 func renderError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return retry.Permanent.Errorf("cannot render the seed: %w", err)
+	return retry.Permanent.Default(fmt.Errorf("cannot render the seed: %w", err))
+}
+
+// renderedSeed is the last result of render, with what it came from.
+type renderedSeed struct {
+	of   *vmRecord
+	by   *desired
+	seed seed.Seed
 }
 
 // render is repeatable, so that a seed which differs from the one in the mark has really changed.
 func (g *desired) render(s *observed) (seed.Seed, error) {
+	if s.rendered.of == s.vmRecord && s.rendered.by == g { // a password takes long
+		return s.rendered.seed, nil
+	}
 	in, err := g.seedGuest(s)
 	if err != nil {
 		return seed.Seed{}, err
 	}
 	rendered, err := g.seedFormat().Render(in)
+	if err == nil {
+		s.rendered = renderedSeed{of: s.vmRecord, by: g, seed: rendered}
+	}
 	return rendered, renderError(err)
 }
 
@@ -86,7 +128,7 @@ func (g *desired) loadUserData(ctx context.Context) ([]byte, error) {
 		err = errors.New("it is empty")
 	}
 	if err != nil {
-		return nil, retry.Later.Errorf("cannot load the user-data: %w", err)
+		return nil, retry.Later.Default(fmt.Errorf("cannot load the user-data: %w", err))
 	}
 	if data, err = cloudinit.Combine(g.CloudInit.Config, data); err != nil {
 		return nil, retry.Permanent.Wrap(err)

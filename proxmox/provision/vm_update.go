@@ -6,14 +6,27 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
+// maxNotes is the most characters that Proxmox takes as a description.
+const maxNotes = 8192
+
 func setMark(config *proxmox.VMConfig, m stored.Mark) {
-	config.Description = m.Below(stored.UserText(config.Description))
+	config.Description = withMark(stored.UserText(config.Description), m)
+}
+
+// withMark puts the mark below a text. If that is too long, it leaves out what the mark can do without: the careful
+// reading of a mark that lacks those fields is safe.
+func withMark(text string, m stored.Mark) string {
+	if utf8.RuneCountInString(m.Below(text)) > maxNotes {
+		m.Volumes, m.Detached = nil, ""
+	}
+	return m.Below(text)
 }
 
 // updateMark changes only the mark. The digest makes it fail if anyone changed the VM since it was read.
@@ -43,12 +56,13 @@ func (g *desired) updateSteps(s *observed, phase Phase, next *proxmox.VMConfig, 
 		changes: changes,
 		writes:  diff,
 		summary: cmp.Or(summary, "set "+strings.Join(keys, ", ")),
+		frees:   s.freedBy(next),
 		do:      func(ctx context.Context, e env) (result, error) { return g.update(ctx, e, s, next) },
 	}}
 }
 
 func (s *observed) describeChange(c proxmox.ConfigChange) Change {
-	change := Change{Field: c.Key, Description: c.String(), Impact: s.impact(c.NeedsRestart)}
+	change := Change{Field: c.Key, Description: c.String(), Impact: s.impact(c.NeedsRestart || s.isPending(c))}
 	if c.Key == "description" {
 		change.Description = "change the description"
 	}
@@ -56,7 +70,7 @@ func (s *observed) describeChange(c proxmox.ConfigChange) Change {
 }
 
 // update writes a config. A running VM may leave pending what was expected to apply at once, and that would then fire
-// at some later start. So it is either applied by a restart now, or taken back.
+// at some later start. So it is either applied by a restart, or taken back.
 func (g *desired) update(ctx context.Context, e env, s *observed, next *proxmox.VMConfig) (result, error) {
 	diff := next.Changes()
 	writeErr := e.client.VMs.Update(ctx, s.Ref, next)
@@ -79,11 +93,17 @@ func (g *desired) update(ctx context.Context, e env, s *observed, next *proxmox.
 	switch {
 	case len(stuck) == 0:
 		return result{}, writeErr
-	case g.mayStop():
-		return g.powerStep(s, shutDown).do(ctx, e)
+	case g.mayStop(): // the next pass finds them pending, and restarts the VM
+		if writeErr != nil {
+			e.warn(ctx, "the running VM did not take the change, so it is restarted: %v", writeErr)
+		}
+		return result{}, nil
 	}
 	if err := e.client.VMs.Revert(ctx, s.Ref, keys, proxmox.RevertOptions{Digest: pending.Current.Digest}); err != nil {
-		return result{}, err
+		return result{}, errors.Join(writeErr, err)
+	}
+	if writeErr != nil { // the hot-plug failed, and the server has said why
+		return result{}, writeErr
 	}
 	return result{}, &ChangeError{stuck}
 }

@@ -27,6 +27,7 @@ const (
 	templateID = 9000
 	clonePath  = "/nodes/*/qemu/*/clone"
 	configPath = "/nodes/*/qemu/*/config"
+	readPath   = "/nodes/*/qemu/*/pending"
 	uploadPath = "/nodes/*/storage/*/upload"
 	startPath  = "/nodes/*/qemu/*/status/start"
 )

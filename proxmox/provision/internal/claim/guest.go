@@ -15,10 +15,15 @@ type Guest struct {
 	Lock      string
 	Template  bool
 	Protected bool
+	Tags      []string
+	Digest    string
+	// Blank says that the config is the placeholder that a restore leaves while it copies, and if it fails.
+	Blank bool
 
-	Mark    stored.Mark
-	Marked  bool  // it has a mark that is its own, and not a copy's
-	MarkErr error // set for a mark that this release must not rewrite
+	Mark     stored.Mark
+	Marked   bool  // it has a mark that is its own, and not a copy's
+	Unmarked bool  // it has no mark at all
+	MarkErr  error // set for a mark that this release must not rewrite
 }
 
 // WithNotes returns the guest with the mark that its notes hold.
@@ -26,6 +31,7 @@ func (g Guest) WithNotes(notes string) Guest {
 	var found bool
 	g.Mark, found, g.MarkErr = stored.ParseMark(notes)
 	g.Marked = found && g.Mark.VMID == g.Ref.ID
+	g.Unmarked = !found
 	return g
 }
 

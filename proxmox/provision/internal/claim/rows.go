@@ -32,17 +32,39 @@ func Likely(rows []proxmox.GuestResource, id stored.Identity, window []int) []pr
 	return likely
 }
 
-// BelongsToOtherIdentity judges a guest that cannot be read, so that an offline node need not hold up all others.
-func BelongsToOtherIdentity(row proxmox.GuestResource, all []proxmox.GuestResource, id stored.Identity) bool {
+// Resemblance is how much a row says about a guest whose config cannot be read.
+type Resemblance int
+
+// The resemblances.
+const (
+	Other     Resemblance = iota // it belongs to another identity, or to none
+	Uncertain                    // it looks as a fresh clone does
+	Ours                         // it has the identity's tags or name
+)
+
+// Resembles judges a guest that cannot be read, so that an offline node need not hold up all others.
+func Resembles(row proxmox.GuestResource, all []proxmox.GuestResource, id stored.Identity) Resemblance {
 	tagged := stored.TaggedIdentity(row.Tags)
 	switch {
 	case tagged == id || strings.EqualFold(row.Name, id.Name):
-		return false
+		return Ours
 	case !Nameless(row):
-		return true
+		return Other
+	case tagged.Name == "":
+		return Uncertain
 	}
 	// Tags that a second guest has too may be a template's, which a fresh clone still has.
-	return tagged.Name != "" && !slices.ContainsFunc(all, func(other proxmox.GuestResource) bool {
+	if slices.ContainsFunc(all, func(other proxmox.GuestResource) bool {
 		return other.VMID != row.VMID && stored.TaggedIdentity(other.Tags) == tagged
-	})
+	}) {
+		return Uncertain
+	}
+	return Other
+}
+
+// Unaccounted reports a row whose tags and name do not agree on an identity. Its notes may still hold a mark: a
+// rollback takes away a name and tags, and keeps the notes.
+func Unaccounted(row proxmox.GuestResource) bool {
+	name := stored.NameTag.Label(row.Tags)
+	return name == "" || (!Nameless(row) && !strings.EqualFold(row.Name, name))
 }

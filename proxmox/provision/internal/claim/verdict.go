@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -17,6 +18,8 @@ type Verdict struct {
 	Live      []Guest // the winner first
 	Discarded []Guest
 	Locked    []Guest // by a lock that leaves them undecided
+	Blank     []Guest // perhaps being restored
+	MarkLost  *Guest  // has the identity's tags, and no mark at all
 	SameName  *Guest  // has the name, and no mark of its own
 }
 
@@ -24,7 +27,12 @@ type Verdict struct {
 func (v *Verdict) Add(g Guest) error {
 	switch {
 	case Undecided(g.Lock):
-		v.Locked = append(v.Locked, g)
+		// A clone gets its name and its mark together, so another name settles it.
+		if g.Name == "" || g.Is(v.ID) || strings.EqualFold(g.Name, v.ID.Name) {
+			v.Locked = append(v.Locked, g)
+		}
+	case g.Blank:
+		v.Blank = append(v.Blank, g)
 	case g.Is(v.ID) && g.MarkErr != nil:
 		return fmt.Errorf("%s: %w", g.Ref, g.MarkErr)
 	case g.Is(v.ID) && g.Mark.State == stored.Discarded:
@@ -32,6 +40,8 @@ func (v *Verdict) Add(g Guest) error {
 	case g.Is(v.ID):
 		v.Live = append(v.Live, g)
 		slices.SortFunc(v.Live, compare)
+	case g.Unmarked && stored.TaggedIdentity(g.Tags) == v.ID:
+		v.MarkLost = &g
 	case !g.Marked && strings.EqualFold(g.Name, v.ID.Name) && g.Template == v.Template:
 		v.SameName = &g
 	}
@@ -53,4 +63,10 @@ func compare(a, b Guest) int {
 		return 1
 	}
 	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Ref.ID, b.Ref.ID))
+}
+
+// MayHoldData lists the guests that have won a claim, or were discarded too long ago to be sure of. There must be
+// at most one.
+func (v *Verdict) MayHoldData(now time.Time) []Guest {
+	return slices.DeleteFunc(v.Ours(), func(g Guest) bool { return g.Mark.State != stored.Kept && g.Expendable(now) })
 }

@@ -42,3 +42,11 @@ func ClassOf(err error) (Class, bool) {
 	e, ok := errors.AsType[classifiedError](err)
 	return e.class, ok
 }
+
+// Default is Wrap for an error of a caller's callback, which may have chosen a class of its own.
+func (c Class) Default(err error) error {
+	if _, chosen := ClassOf(err); chosen {
+		return err
+	}
+	return c.Wrap(err)
+}

@@ -30,8 +30,10 @@ type Guest struct {
 // Seed is rendered for one VM. It has either files or settings.
 type Seed struct {
 	Fingerprint string
-	UserData    []byte
-	HasNetwork  bool
+	// PasswordFingerprint stands for the one setting that cannot be read back from a config.
+	PasswordFingerprint string
+	UserData            []byte
+	HasNetwork          bool
 
 	Files    Files
 	Settings *proxmox.CloudInit

@@ -19,6 +19,7 @@ type Settings proxmox.CloudInit
 func (f Settings) Render(g Guest) (Seed, error) {
 	settings := proxmox.CloudInit(f)
 	parts := []string{"native settings", g.UUID}
+	var passwordFingerprint string
 	if password := string(f.Password); password != "" {
 		// Whoever can read the mark can read all the other parts, so guessing must be slow.
 		key, err := pbkdf2.Key(sha256.New, password, []byte("pvekit/1 "+g.UUID), passwordRounds, sha256.Size)
@@ -26,10 +27,11 @@ func (f Settings) Render(g Guest) (Seed, error) {
 			return Seed{}, err
 		}
 		parts = append(parts, string(key))
+		passwordFingerprint = stored.Fingerprint(string(key))
 	}
 	values := (&proxmox.VMConfig{CloudInit: settings}).Values()
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		parts = append(parts, key, values[key])
 	}
-	return Seed{Fingerprint: stored.Fingerprint(parts...), Settings: &settings}, nil
+	return Seed{Fingerprint: stored.Fingerprint(parts...), PasswordFingerprint: passwordFingerprint, Settings: &settings}, nil
 }

@@ -64,10 +64,27 @@ type Mark struct {
 	SeedState   SeedState
 	Unlisted    string // the seed's slot, if it does not belong in the boot order
 
+	// What the seed was rendered for. A restore or an operator may change these on the VM, which is no change of spec.
+	SeedUUID     string
+	SeedMACs     MACs
+	SeedPassword string // fingerprint of a native password
+
+	// Deadline is the Unix time until which a guest that may have booted can be given up unasked.
+	Deadline int
+
+	Restarting bool              // it ran, and is being stopped and started for a change
+	Restarts   Restarts          // the latest
+	Undo       map[string]string // while restarting, the old value of each key that is to change
+
+	TracksVolumes bool                          // the next two are kept up to date
+	Volumes       map[disks.Slot]disks.VolumeID // what the spec's slots held when last seen
+	Detached      string                        // fingerprints, joined by "_", of unused volumes that a spec has detached
+
 	unknown []string // fields of later releases, written back as they are
 }
 
-const diskStorageKey = "disk."
+// The prefixes of keys that stand for the entries of a map.
+const diskStorageKey, undoKey, volumeKey = "disk.", "undo.", "volume."
 
 // ParseMark finds the mark in a guest's notes. With an error, m still says whose it seems to be.
 func ParseMark(notes string) (m Mark, found bool, err error) {
@@ -125,6 +142,14 @@ func (m *Mark) fields() []markField {
 		{key: "seed-storage", text: &m.SeedStorage},
 		{key: "seed-state", text: (*string)(&m.SeedState)},
 		{key: "unlisted", text: &m.Unlisted},
+		{key: "seed-uuid", text: &m.SeedUUID},
+		{key: "seed-macs", text: (*string)(&m.SeedMACs)},
+		{key: "seed-password", text: &m.SeedPassword},
+		{key: "deadline", number: &m.Deadline},
+		{key: "restarting", flag: &m.Restarting},
+		{key: "restarts", text: (*string)(&m.Restarts)},
+		{key: "volumes", flag: &m.TracksVolumes},
+		{key: "detached", text: &m.Detached},
 		{key: "node", text: &m.Node},
 		{key: "storage", text: &m.Storage},
 	}
@@ -136,11 +161,8 @@ func (m *Mark) set(field string) (known bool) {
 	if err != nil {
 		return false
 	}
-	if slot, ok := strings.CutPrefix(key, diskStorageKey); ok {
-		if m.DiskStorage == nil {
-			m.DiskStorage = map[disks.Slot]string{}
-		}
-		m.DiskStorage[disks.Slot(slot)] = value
+	if setEntry(&m.DiskStorage, diskStorageKey, key, value) || setEntry(&m.Undo, undoKey, key, value) ||
+		setEntry(&m.Volumes, volumeKey, key, value) {
 		return true
 	}
 	for _, f := range m.fields() {
@@ -171,10 +193,28 @@ func (m Mark) String() string {
 			line = append(line, f.key+"=1")
 		}
 	}
-	for _, slot := range slices.Sorted(maps.Keys(m.DiskStorage)) {
-		line = append(line, diskStorageKey+string(slot)+"="+url.QueryEscape(m.DiskStorage[slot]))
+	line = slices.Concat(line, entries(diskStorageKey, m.DiskStorage), entries(undoKey, m.Undo), entries(volumeKey, m.Volumes), m.unknown)
+	return strings.Join(line, " ")
+}
+
+func setEntry[K, V ~string](entries *map[K]V, prefix, key, value string) bool {
+	name, ok := strings.CutPrefix(key, prefix)
+	if !ok {
+		return false
 	}
-	return strings.Join(append(line, m.unknown...), " ")
+	if *entries == nil {
+		*entries = map[K]V{}
+	}
+	(*entries)[K(name)] = V(value)
+	return true
+}
+
+func entries[K, V ~string](prefix string, values map[K]V) []string {
+	var fields []string
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		fields = append(fields, prefix+string(key)+"="+url.QueryEscape(string(values[key])))
+	}
+	return fields
 }
 
 // Adopted reports a guest that the provisioner did not make.

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"reflect"
 
+	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
@@ -30,6 +31,20 @@ type Progress struct {
 	LockedSince int64  `json:"lockedSince,omitempty"` // Unix time
 	LastStep    string `json:"lastStep,omitempty"`    // fingerprint
 	Repeats     int    `json:"repeats,omitempty"`     // how often it succeeded and was needed again
+
+	Taken       map[string]int `json:"taken,omitempty"`       // how often each step has succeeded, by fingerprint
+	Freeing     *Freeing       `json:"freeing,omitempty"`     // not yet confirmed
+	Destroyed   bool           `json:"destroyed,omitempty"`   // this attempt has found a guest to destroy
+	SeedStorage string         `json:"seedStorage,omitempty"` // of the guest that it destroyed
+}
+
+// Freeing is volumes that a step should have freed. Proxmox reports success even when it could not.
+type Freeing struct {
+	Node    string           `json:"node"`
+	VMID    int              `json:"vmid"`
+	UUID    string           `json:"uuid,omitempty"`
+	Volumes []disks.VolumeID `json:"volumes"`
+	At      int64            `json:"at"` // Unix time
 }
 
 // OpenProgress reads what String wrote. Text that is damaged, or of another guest, operation or version, begins a new

@@ -1,0 +1,61 @@
+package provision
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+)
+
+// chooseID returns the VMID that a new guest gets: the first of the window that has no guest and owns no volume. A
+// volume's owner need not exist, as with those of a storage plug-in, and is destroyed with a guest that attaches it.
+//
+// If every free ID owns volumes, it takes one whose volumes hold no data, or the one ID that the spec allows. It then
+// sets c.leftovers.
+func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
+	since := r.finder.began
+	if r.progress.Errors > 0 { // a volume may be what the last try failed on
+		since = r.finder.since
+	}
+	var owning []int
+	owned := map[int][]ownedVolume{}
+	for _, vmid := range c.window {
+		if slices.Contains(c.vacated, vmid) {
+			return vmid, nil
+		}
+		if c.cluster.has(vmid) || slices.Contains(c.hidden, vmid) {
+			continue
+		}
+		volumes, err := r.p.inventory.volumesOf(ctx, c.cluster, vmid, since)
+		if err != nil || len(volumes) == 0 {
+			return vmid, err
+		}
+		// They may be those of a clone that began after the listing, which may be ours.
+		free, err := r.p.client.Cluster.IDFree(ctx, vmid)
+		if err != nil {
+			return 0, err
+		}
+		if !free {
+			return 0, retry.Conflict.Errorf("the VMID %d has just been taken", vmid)
+		}
+		owning = append(owning, vmid)
+		owned[vmid] = volumes
+	}
+
+	ids := r.target.ids
+	for _, vmid := range owning {
+		if ids.First == ids.Last || !slices.ContainsFunc(owned[vmid], ownedVolume.mayHoldData) {
+			c.leftovers = owned[vmid]
+			return vmid, nil
+		}
+	}
+	switch {
+	case len(owning) > 0:
+		return 0, fmt.Errorf("%w: those of %s that have no guest own volumes, such as %s; remove those, or widen VMIDRange",
+			ErrRangeFull, Range(ids), owned[owning[0]][0].id)
+	case r.target.fixedID != 0:
+		return 0, fmt.Errorf("%w: %d is another guest's", ErrRangeFull, r.target.fixedID)
+	}
+	return 0, fmt.Errorf("%w: all of %s are taken, so widen VMIDRange", ErrRangeFull, Range(ids))
+}

@@ -1,0 +1,89 @@
+package provision
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+// List returns the owner's VMs and templates, by name. One that is still being cloned is missing. VMs that cannot be
+// read, as on a node that is offline, during a restore or after their notes were replaced, are left out and named in
+// the error, which comes beside the others.
+func (p *Provisioner) List(ctx context.Context) ([]VM, error) {
+	if p.err != nil {
+		return nil, p.err
+	}
+	return readAgain(func() ([]VM, error) {
+		l, err := p.inventory.list(ctx, p.inventory.now())
+		if err != nil {
+			return nil, err
+		}
+		records, errs := p.ownRecords(ctx, l)
+		vms, failures := make([]VM, len(records)), make([]error, len(records))
+		err = inParallel(ctx, records, func(ctx context.Context, i int, m *vmRecord) { vms[i], failures[i] = p.describe(ctx, m) })
+		vms = slices.DeleteFunc(vms, func(vm VM) bool { return vm.Config == nil })
+		slices.SortStableFunc(vms, func(a, b VM) int { return cmp.Compare(stored.Normalise(a.Name), stored.Normalise(b.Name)) })
+		return vms, errors.Join(slices.Concat(errs, failures, []error{err})...)
+	})
+}
+
+// ownRecords reads the VMs that have the owner's tag, and those that may have its mark without it.
+func (p *Provisioner) ownRecords(ctx context.Context, l *listing) (records []*vmRecord, errs []error) {
+	owner := stored.OwnerTag.For(p.owner)
+	// A VM whose run died before the tags were written has never been started.
+	rows, err := unaccountedRows(ctx, p, guestKind[*vmRecord](vmKind{p}), l, func(row proxmox.GuestResource) bool {
+		return row.State != proxmox.VMRunning
+	})
+	errs = append(errs, err)
+	rows = slices.DeleteFunc(rows, func(row proxmox.GuestResource) bool { return slices.Contains(row.Tags, owner) })
+	for _, row := range l.Guests {
+		mayBeOurs := slices.Contains(row.Tags, owner)
+		switch {
+		case row.Container || claim.Undecided(row.Lock):
+		case l.offline(row.Node) && (mayBeOurs || (p.untagged && claim.Unaccounted(row))):
+			errs = append(errs, fmt.Errorf("%s (%s): %w", cmp.Or(stored.NameTag.Label(row.Tags), row.Name), row.Ref(), proxmox.ErrNodeUnreachable))
+		case mayBeOurs:
+			rows = append(rows, row)
+		}
+	}
+	all, _, err := p.scanVMs(ctx, l, rows, l.began)
+	errs = append(errs, err)
+
+	live := map[string]bool{}
+	for _, m := range all {
+		if m.Marked && m.Mark.Owner == p.owner && m.Mark.State != stored.Discarded {
+			live[m.Mark.Name] = true
+			records = append(records, m)
+		}
+	}
+	for _, m := range all {
+		tagged := stored.TaggedIdentity(m.Tags)
+		switch {
+		case m.Marked && m.Mark.Owner == p.owner && !live[m.Mark.Name]: // discarded, and not yet removed
+			records = append(records, m)
+		case m.Unmarked && tagged.Owner == p.owner && !live[tagged.Name] && !claim.Undecided(m.Lock):
+			errs = append(errs, fmt.Errorf("%s (%s): %w", tagged.Name, m.Ref, ErrUnmarked))
+		case m.Blank:
+			errs = append(errs, p.checkNotOwn(ctx, l, m, live))
+		}
+	}
+	return records, errs
+}
+
+// checkNotOwn fails for a blank config whose backups say that it is one of the owner's VMs.
+func (p *Provisioner) checkNotOwn(ctx context.Context, l *listing, m *vmRecord, live map[string]bool) error {
+	marks, _, err := vmKind{p}.backedUpMarks(ctx, l, m.Ref)
+	for _, mark := range marks {
+		if mark.Owner == p.owner && !live[mark.Name] {
+			return retry.Later.Errorf("%s (%s): %w: it is being restored, or its restore has failed", mark.Name, m.Ref, proxmox.ErrLocked)
+		}
+	}
+	return err
+}

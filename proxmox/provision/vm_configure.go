@@ -1,0 +1,82 @@
+package provision
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/qemuconf"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+// configure writes the hardware, the tags and the mark. Its first write is what keeps a new VM.
+func (g *desired) configure(s *observed) ([]step, error) {
+	next, m := s.config.Clone(), s.Mark
+	if err := g.layOver(s, next); err != nil {
+		return nil, err
+	}
+	if !strings.EqualFold(next.Name, g.Name) {
+		next.Name = g.Name
+	}
+	m.State, m.Group = stored.Kept, cmp.Or(g.Placement.Group, m.Group)
+	m.Trial = m.Trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
+	m.Awaited = !m.Ready && !g.Ready.IsZero() && (m.Awaited || g.watched())
+	if !m.Built {
+		if g.needsAgent() {
+			next.Agent.Enabled = new(true)
+		}
+		if err := g.prepareSeed(s, next, &m); err != nil {
+			return nil, err
+		}
+	}
+	tags := g.Tags
+	if tags == nil {
+		tags = stored.UserTags(next.Tags)
+	}
+	next.Tags = slices.Concat(tags, g.ownTags(s.config, m))
+	text := cmp.Or(g.Description, stored.UserText(next.Description))
+	next.Description = m.Below(text)
+
+	// A VM of an earlier release gets the newer fields only with a write that it needs anyway.
+	if m.Built && (m.TracksVolumes || len(next.Changes()) > 0) {
+		g.noteVolumes(s, &m)
+		if err := g.noteSeed(s, &m); err != nil {
+			return nil, err
+		}
+		next.Description = withMark(text, m)
+	}
+	return g.updateSteps(s, PhaseConfiguring, next, ""), nil
+}
+
+// layOver edits a config of the VM to have the spec's keys.
+func (g *desired) layOver(s *observed, config *proxmox.VMConfig) error {
+	if err := config.Overlay(g.config); err != nil {
+		return err
+	}
+	if !s.Mark.Built {
+		return nil
+	}
+	if err := g.layOverSettings(s, config); err != nil {
+		return err
+	}
+	// Spelling out a default is no change, and not worth a restart.
+	values := s.config.Values()
+	for _, c := range config.Changes() {
+		if !disks.Slot(c.Key).Valid() && qemuconf.EquivalentIn(values, c.Key, c.Old, c.New) {
+			if err := setExactly(config, c.Key, c.Old); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// setExactly replaces a value whole, where Set would keep a NIC's MAC or the SMBIOS UUID.
+func setExactly(config *proxmox.VMConfig, key, value string) error {
+	if err := config.Set(key, ""); err != nil {
+		return err
+	}
+	return config.Set(key, value)
+}

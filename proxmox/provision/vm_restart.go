@@ -1,0 +1,172 @@
+package provision
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/propstr"
+	"github.com/pvekit/pvekit/internal/qemuconf"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
+)
+
+const (
+	// A change that has needed maxRestarts restarts within restartWindow is being undone, or keeps failing.
+	maxRestarts   = 3
+	restartWindow = 30 * time.Minute
+	// undoTimeout is how long the old values in the mark are trusted. After that an operator may have set others.
+	undoTimeout = time.Hour
+	// maxUndoValue keeps SSH keys and the like out of the mark. None of those can fail a start.
+	maxUndoValue = 300
+)
+
+func (g *desired) mayStop() bool { return g.AllowRestart || g.Power == PowerOff }
+
+// checkDisruption refuses the steps unless all of them are allowed, and puts a shutdown first where one needs it.
+func (g *desired) checkDisruption(s *observed, steps []step) ([]step, error) {
+	plan := planOf(steps)
+	impact := plan.Impact()
+	switch {
+	case impact == NeedsReplacement, impact == NeedsRestart && !g.mayStop():
+		return nil, &ChangeError{slices.DeleteFunc(plan, func(c Change) bool { return c.Impact != impact })}
+	case s.Hibernated() && len(plan) == 0: // the mark's bookkeeping can wait
+		return nil, nil
+	case s.Hibernated(): // its config is locked until it wakes
+		return []step{g.powerStep(s, start)}, nil
+	case impact != NeedsRestart:
+		return steps, nil
+	case g.Power == PowerOff, s.Mark.Restarting && covers(s.Mark.Undo, s.undoOf(plan)):
+		return []step{g.powerStep(s, shutDown)}, nil
+	}
+	return g.beginRestart(s, plan)
+}
+
+// beginRestart notes in the mark that the VM ran, and what it ran on. Whichever call then fails can put it back.
+func (g *desired) beginRestart(s *observed, plan Plan) ([]step, error) {
+	reasons := slices.DeleteFunc(slices.Clone(plan), func(c Change) bool { return c.Impact != NeedsRestart })
+	change, now := stored.Fingerprint(reasons.String()), time.Now()
+	from := now.Add(-restartWindow)
+	if s.Mark.Restarts.Count(change, from) >= maxRestarts {
+		return nil, retry.Later.Errorf("%s was restarted %d times within %s for the same change (%s), so it is left alone for now: "+
+			"the change keeps failing, or another caller with another spec undoes it", s.Ref, maxRestarts, restartWindow, reasons[0].Description)
+	}
+	return []step{markStep(s.vmRecord, PhaseStopping, "note the restart", func(m *stored.Mark) {
+		m.Restarting, m.Undo = true, s.undoOf(plan)
+		m.Restarts = m.Restarts.With(change, now, from)
+	})}, nil
+}
+
+// undoOf returns the present value of each key that a plan changes, and that can be set back.
+func (s *observed) undoOf(plan Plan) map[string]string {
+	values, undo := s.config.Values(), map[string]string{}
+	for _, c := range plan {
+		old := values[c.Field]
+		switch {
+		case !qemuconf.KnownKey(c.Field), len(old) > maxUndoValue:
+		case slices.Contains([]string{"name", "description", "tags", "cipassword"}, c.Field):
+		case disks.Slot(c.Field).Valid() && old == "": // a new disk stays
+		default:
+			undo[c.Field] = old
+		}
+	}
+	return undo
+}
+
+func covers(noted, needed map[string]string) bool {
+	for key, old := range needed {
+		if value, ok := noted[key]; !ok || value != old {
+			return false
+		}
+	}
+	return true
+}
+
+// endRestart comes once the VM has the power that it should have.
+func (g *desired) endRestart(s *observed) ([]step, error) {
+	if !s.Mark.Restarting {
+		return nil, nil
+	}
+	return []step{endRestartStep(s)}, nil
+}
+
+func endRestartStep(s *observed) step {
+	return step{phase: PhaseStarting, summary: "note that the restart is over", do: func(ctx context.Context, e env) (result, error) {
+		if s.running() && s.status.HAManaged { // a stop that is still queued would leave it off
+			if w, err := awaitHAStop(ctx, e, s); w != nil || err != nil {
+				return result{wait: w}, err
+			}
+		}
+		return result{}, e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.Restarting, m.Undo = false, nil })
+	}}
+}
+
+func (d *vmDriver) stoppedSince() time.Time {
+	if !d.mark.Restarting || d.spec.Power != PowerOn || d.spec.op != opEnsure {
+		return time.Time{}
+	}
+	return d.mark.Restarts.Last()
+}
+
+func (d *vmDriver) putBack() { d.puttingBack = true }
+
+// nextInPuttingBack brings a VM that was stopped for a change back to running on its old config.
+func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, error) {
+	if !s.Mark.Restarting {
+		return action{}, nil
+	}
+	var err error
+	if s.status, err = d.p.client.VMs.Status(ctx, s.Ref); err != nil {
+		return action{}, err
+	}
+	switch {
+	case s.running():
+		return take(endRestartStep(s)), nil
+	case len(s.Mark.Undo) == 0 || time.Since(s.Mark.Restarts.Last()) > undoTimeout:
+		return take(d.spec.powerStep(s, start)), nil
+	}
+	next, m := s.config.Clone(), s.Mark
+	for key, old := range m.Undo {
+		if err := setBack(next, key, old); err != nil {
+			return action{}, retry.Permanent.Wrap(err)
+		}
+	}
+	m.Undo = nil
+	setMark(next, m)
+	return take(step{phase: PhaseConfiguring, summary: "set the old values again", do: func(ctx context.Context, e env) (result, error) {
+		return result{}, e.client.VMs.Update(ctx, s.Ref, next)
+	}}), nil
+}
+
+// setBack sets a key to its old value. Of a drive it sets only the options: a volume that has moved or grown stays so.
+func setBack(config *proxmox.VMConfig, key, old string) error {
+	if !disks.Slot(key).Valid() {
+		return setExactly(config, key, old)
+	}
+	was, _ := disks.Parse(key, old)
+	now, ok := config.Disks.Get(disks.Slot(key))
+	if !ok || !now.IsDisk() || now.File() != was.File() {
+		return nil
+	}
+	if size, ok := now.Option("size"); ok {
+		old, _ = propstr.Set(old, "size", size, "") // it was read from a config, so it is accepted
+	}
+	return config.Set(key, old)
+}
+
+// failedStart returns the failure of the VM's last start, once a restart has taken too long. A caller that keeps no
+// progress would otherwise never learn of it.
+func failedStart(ctx context.Context, e env, s *observed) error {
+	began := s.Mark.Restarts.Last()
+	if e.blocking || !s.Mark.Restarting || time.Since(began) <= maxDowntime+e.p.retryTimeout {
+		return nil
+	}
+	tasks, err := e.client.Tasks.List(ctx, s.Ref.Node, proxmox.TaskListOptions{VMID: s.Ref.ID, Limit: 1})
+	if err != nil || len(tasks) == 0 || tasks[0].UPID.Type() != "qmstart" || tasks[0].UPID.Started().Before(began) {
+		return err
+	}
+	_, err = e.client.Tasks.Status(ctx, tasks[0].UPID)
+	return retry.Later.Wrap(err)
+}
