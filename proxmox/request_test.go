@@ -65,6 +65,8 @@ func TestAnEmptyNameIsNamedInTheError(t *testing.T) {
 	client, _ := onMock(t)
 	_, err := client.Storage.Status(t.Context(), "pve1", " ")
 	assert.EqualError(t, err, "the name of the storage is empty")
+	_, err = client.Storage.Config(t.Context(), "")
+	assert.EqualError(t, err, "the name of the storage is empty")
 	_, err = client.VMs.Config(t.Context(), proxmox.VMRef{ID: 100})
 	assert.EqualError(t, err, "the name of the node is empty")
 	assert.ErrorIs(t, err, proxmox.ErrInvalid)

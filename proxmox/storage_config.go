@@ -41,6 +41,9 @@ func (s *StorageService) Configs(ctx context.Context) ([]StorageConfig, error) {
 
 // Config returns the definition of one storage. It reads the list, since asking for one needs Datastore.Allocate.
 func (s *StorageService) Config(ctx context.Context, storage string) (StorageConfig, error) {
+	if err := pathOf("storage", storage).Err; err != nil {
+		return StorageConfig{}, asInvalid(err)
+	}
 	configs, err := s.Configs(ctx)
 	if err != nil {
 		return StorageConfig{}, err

@@ -1,6 +1,7 @@
 package proxmox
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
@@ -35,7 +36,7 @@ func newTaskError(upid UPID, exitStatus string, log []string) *TaskError {
 	e.detail.Message += ": " + e.Cause
 	// A log also speaks of other things than the VM, so a "does not exist" in it must not make the VM missing.
 	w := wordingOf(e.Cause)
-	if w.class == ErrNoSpace || (w.transient && exitStatus != exitMigrationProblems) {
+	if errors.Is(w.class, ErrNoSpace) || (w.transient && exitStatus != exitMigrationProblems) {
 		e.detail.adopt(w)
 	}
 	return e
