@@ -61,6 +61,9 @@ func (j *job) items(l *layout, n *node, fresh []Disk) ([]item, *Reason) {
 		if why != nil {
 			return nil, why
 		}
+		if j.PreferShared {
+			slices.SortStableFunc(choices, func(a, b *store) int { return trueFirst(a.Shared, b.Shared) })
+		}
 		items = append(items, item{name: d.Name, bytes: d.SizeBytes, choices: choices})
 	}
 	if j.Seed.Content == "" {

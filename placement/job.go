@@ -14,6 +14,7 @@ type job struct {
 	group             string
 	members           *members
 	allowed, excluded map[string]bool
+	unfit             map[string]Reason
 	origins           origins
 	own               *Guest // The VM itself, if the snapshot has it.
 	home              string // The node that outranks all others, if any.
@@ -27,12 +28,24 @@ func newJob(c *cluster, r Request) *job {
 	r.Bridges, r.PCIMappings = slices.Compact(tidy(r.Bridges)), tidy(r.PCIMappings)
 	j := &job{Request: r, cluster: c, group: fold(r.Group), allowed: foldSet(r.Nodes), excluded: foldSet(r.ExcludeNodes)}
 	j.members, j.origins = c.members(j.group), newOrigins(j)
-	j.own = c.byKey[r.Key]
+	j.unfit, j.own = firstByNode(r.Unfit), c.byKey[r.Key]
 	if r.Existing != nil {
 		j.home = r.Existing.Node
 		j.own = cmp.Or(c.guests[r.Existing.VMID], j.own)
 	}
 	return j
+}
+
+// firstByNode keeps one reason for each node, whatever their order.
+func firstByNode(reasons []Reason) map[string]Reason {
+	byNode := make(map[string]Reason, len(reasons))
+	for _, r := range reasons {
+		old, twice := byNode[fold(r.Node)]
+		if !twice || cmp.Or(cmp.Compare(r.Cause, old.Cause), cmp.Compare(r.Message, old.Message)) < 0 {
+			byNode[fold(r.Node)] = r
+		}
+	}
+	return byNode
 }
 
 // tidy returns the names trimmed and sorted.
@@ -51,6 +64,7 @@ type option struct {
 	layout
 	node      *node
 	nodePeers int
+	tied      int      // Under PreferShared, how many disks and seeds are local.
 	unknown   []string // The node's own limits that could not be checked.
 }
 

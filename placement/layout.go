@@ -31,6 +31,20 @@ func (l *layout) unchecked() (notes []string) {
 	return notes
 }
 
+// local counts the disks and the seed that are not on shared storage.
+func (l *layout) local(n *node) (count int) {
+	isLocal := func(name string) bool { return n.store(name) == nil || !n.store(name).Shared }
+	for _, d := range l.disks {
+		if isLocal(d.Storage) {
+			count++
+		}
+	}
+	if l.seed != "" && isLocal(l.seed) {
+		count++
+	}
+	return count
+}
+
 // findLayout takes the cheapest route on which everything fits.
 func (j *job) findLayout(o *option) *Reason {
 	found := false
@@ -64,6 +78,20 @@ func (j *job) otherLayouts(o *option) []*option {
 
 // layouts yields the layouts that fit, best first, until told to stop. Its result matters only if there were none.
 func (j *job) layouts(n *node, yield func(layout) bool) *Reason {
+	if j.PreferShared && j.Existing == nil && len(j.Templates) > 0 {
+		stopped := false
+		j.layoutsByRoute(n, true, func(l layout) bool {
+			stopped = !yield(l)
+			return !stopped
+		})
+		if stopped {
+			return nil
+		}
+	}
+	return j.layoutsByRoute(n, false, yield)
+}
+
+func (j *job) layoutsByRoute(n *node, sharedOnly bool, yield func(layout) bool) *Reason {
 	if len(j.Templates) == 0 && j.Existing == nil {
 		return j.fill(&layout{}, n, j.Disks, yield)
 	}
@@ -75,9 +103,9 @@ func (j *job) layouts(n *node, yield func(layout) bool) *Reason {
 	}
 	// The reason given is that of the route that came nearest: one that exists but lacks storage, then one that names
 	// a target storage. Failing to link says least, when a full clone would do.
-	var lack, mapped, reach, link *Reason
+	var lack, mapped, reach, link, foreign *Reason
 	for r := range j.routes(n) {
-		if !r.apt() {
+		if !r.apt() || (sharedOnly && !r.endsShared(n)) {
 			continue
 		}
 		l, why := j.follow(r, n)
@@ -87,6 +115,8 @@ func (j *job) layouts(n *node, yield func(layout) bool) *Reason {
 		switch {
 		case why == nil:
 			return nil
+		case why.Cause == CauseCPU: // another copy may suit the node, and says more
+			foreign = cmp.Or(foreign, why)
 		case why.Cause != CauseReach:
 			lack = cmp.Or(lack, why)
 		case r.linked() && j.Clone == CloneAny:
@@ -97,7 +127,7 @@ func (j *job) layouts(n *node, yield func(layout) bool) *Reason {
 			reach = cmp.Or(reach, why)
 		}
 	}
-	return cmp.Or(lack, mapped, reach, link)
+	return cmp.Or(lack, mapped, reach, link, foreign)
 }
 
 // checkWanted refuses a node on which no route could succeed, before they are all tried.

@@ -55,6 +55,9 @@ func (j *job) checkNode(o *option) *Reason {
 	case !j.Stay && n.Maintenance:
 		return because(CauseMaintenance, "is in maintenance")
 	}
+	if why, unfit := j.unfit[n.folded]; unfit && !j.Stay {
+		return &why
+	}
 	return nil
 }
 

@@ -15,6 +15,9 @@ const (
 func (j *job) score(o *option, strategy Strategy) {
 	o.Node = o.node.Name
 	o.nodePeers, o.Peers = j.peers(o.node)
+	if j.PreferShared {
+		o.tied = o.local(o.node)
+	}
 	load := j.load(o.node)
 	value := 1 - load
 	if strategy == Pack {
@@ -55,6 +58,8 @@ func (j *job) compare(a, b *option) int {
 			a, b = b, a
 		}
 		return cmp.Or(a.Peers-b.Peers, a.nodePeers-b.nodePeers)
+	case a.tied != b.tied:
+		return a.tied - b.tied
 	case a.Score != b.Score:
 		return cmp.Compare(b.Score, a.Score)
 	}

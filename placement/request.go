@@ -39,6 +39,12 @@ type Request struct {
 	Bridges     []string      // Bridges and SDN vnets, those inherited from the template included.
 	PCIMappings []string      // One name for each device.
 
+	// PreferShared puts what names no storage on shared storage, so that HA can recover the VM. It takes a full clone
+	// for that under [CloneAny], and prefers the nodes where it works. It moves no volume of Existing, and refuses nothing.
+	PreferShared bool
+	// Unfit are nodes that the caller has found unable to take the VM, such as those that lack a file that it needs.
+	Unfit []Reason
+
 	Rules
 }
 
@@ -64,6 +70,8 @@ type Source struct {
 	ISOStorages []string
 	// LocalDevices ties it to its node: it uses a host drive, or a PCI or USB device without a mapping.
 	LocalDevices bool
+	// Arch is the [Node].Arch that it needs. Empty means any.
+	Arch string
 }
 
 // Volume is a disk that exists.

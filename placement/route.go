@@ -105,6 +105,17 @@ func (r route) apt() bool {
 	return moves == r.moves && (carries || r.migrateTo == nil)
 }
 
+// endsShared reports whether each volume that names no storage arrives on a shared one.
+func (r route) endsShared(n *node) bool {
+	for i := range r.origin.volumes {
+		v := &r.origin.volumes[i]
+		if s := n.store(r.arrives(v)); v.want == "" && (s == nil || !s.Shared) {
+			return false
+		}
+	}
+	return true
+}
+
 // leave checks what a route needs whatever its volumes are.
 func (j *job) leave(r route, n *node) *Reason {
 	o := r.origin
@@ -114,6 +125,8 @@ func (j *job) leave(r route, n *node) *Reason {
 		}
 	}
 	switch {
+	case o.Arch != "" && n.Arch != "" && o.Arch != n.Arch && !j.Stay:
+		return because(CauseCPU, "%s needs an %s node, and this one is %s", o, o.Arch, n.Arch)
 	case o.node == n:
 		return nil
 	case o.tie != "":

@@ -11,6 +11,7 @@ type Node struct {
 	Name        string // Its name in the cluster.
 	Online      bool   // A node that is not online takes no VM.
 	Maintenance bool   // It takes no new VM, but its templates can still be cloned.
+	Arch        string // Its processors' architecture, such as "x86_64" or "aarch64". Empty means unknown.
 
 	CPUs        int   // Logical CPUs. Zero means unknown.
 	MemoryBytes int64 // Installed memory. Zero means unknown.

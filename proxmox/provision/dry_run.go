@@ -66,7 +66,7 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 
 // dryRunNew checks the making of a VM where placement has put it, and the steps that will follow.
 func (p *Provisioner) dryRunNew(ctx context.Context, g *desired, l *listing, at *decision, m stored.Mark) (*newVM, dryRun, error) {
-	vm := &newVM{at: *at, mark: g.completeMark(m, at.Decision)}
+	vm := &newVM{at: *at, mark: g.completeMark(m, at)}
 	if err := p.chooseCPU(ctx, g, l, vm); err != nil {
 		return nil, dryRun{}, err
 	}

@@ -79,7 +79,7 @@ func (p *Provisioner) placeFleet(ctx context.Context, runs []vmRun) {
 	if len(specs) == 0 {
 		return
 	}
-	decisions, _, _ := p.reserve(ctx, l, specs)
+	decisions, _ := p.reserve(ctx, l, specs)
 	for i, d := range missing {
 		d.placed = decisions[i]
 	}

@@ -3,6 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"path"
 	"slices"
@@ -18,53 +19,130 @@ import (
 // placementRequest is a spec in placement's terms.
 type placementRequest struct {
 	placement.Request
-	copies []*vmRecord
+	spec    *desired
+	cluster *listing
+	copies  []*vmRecord
 	// slots maps the name of a disk in the request to the slot by which the spec wants it.
-	slots map[string]disks.Slot
+	slots    map[string]disks.Slot
+	imports  []disks.VolumeID // that disks are yet to be filled from
+	warnings []string
+}
+
+func newPlacementRequest(l *listing, g *desired) placementRequest {
+	w := placementRequest{spec: g, cluster: l, slots: map[string]disks.Slot{}}
+	w.Request = placement.Request{Key: g.id.Name, Rules: g.Placement, PreferShared: g.HA != nil}
+	if c := g.CloudInit; c != nil && c.delivery().Content() != "" {
+		w.Seed = placement.Seed{Content: placement.Content(c.delivery().Content()), Storage: c.Storage}
+	}
+	return w
 }
 
 // placementRequest also finds what would fail only after the clone, such as a disk that would have to shrink.
-func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desired, found map[string][]*vmRecord) (w placementRequest, err error) {
-	w = placementRequest{Request: placement.Request{Key: g.id.Name, Rules: g.Placement}, slots: map[string]disks.Slot{}}
+func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desired) (w placementRequest, err error) {
+	w = newPlacementRequest(l, g)
+	var template *vmRecord
 	switch source := g.Source.(type) {
 	case Template:
-		if w.copies = found[source.fingerprint()]; w.copies == nil {
-			if w.copies, err = p.findTemplates(ctx, l, source); err != nil {
-				return w, err
-			}
-			found[source.fingerprint()] = w.copies
+		w.copies, err = p.placer.templates.get(ctx, l, source.fingerprint(), func() ([]*vmRecord, error) {
+			return p.findTemplates(ctx, l, source)
+		})
+		if err != nil {
+			return w, err
 		}
-		if w.Clone = source.Clone; !w.copies[0].config.Template {
+		template = w.copies[0]
+		if w.Clone = source.Clone; !template.config.Template {
 			w.Clone = cmp.Or(w.Clone, placement.CloneFull)
 		}
-		for _, template := range w.copies {
-			w.Templates = append(w.Templates, sourceOf(template))
-		}
-	case Image:
-		if source.Storage != "" {
-			w.Storages = append(w.Storages, placement.StorageNeed{Storage: source.Storage, Content: placement.ContentImport})
+		for _, vm := range w.copies {
+			w.Templates = append(w.Templates, w.source(vm))
 		}
 	case Blank:
 		if source.ISO != "" {
 			w.Storages = append(w.Storages, placement.StorageNeed{Storage: source.ISO.Storage(), Content: placement.ContentISO})
 		}
 	}
-	if c := g.CloudInit; c != nil && c.delivery().Content() != "" {
-		w.Seed = placement.Seed{Content: placement.Content(c.delivery().Content()), Storage: c.Storage}
-	}
-
-	var template *vmRecord
-	if len(w.copies) > 0 {
-		template = w.copies[0]
+	if template == nil {
+		w.addArch()
 	}
 	s, err := g.predict(l, template, stored.Mark{})
 	if err != nil {
 		return w, err
 	}
-	if err := w.addDisks(g, s); err != nil {
+	if err := w.addConfig(s); err != nil {
 		return w, err
 	}
-	return w, w.addHardware(g, s.config.Clone())
+	return w, p.checkFiles(ctx, &w, w.copies)
+}
+
+// existingRequest asks for a place for a half-built VM, whatever was decided for it before.
+func (p *Provisioner) existingRequest(ctx context.Context, l *listing, g *desired, s *observed) (placementRequest, error) {
+	w := newPlacementRequest(l, g)
+	w.Existing = new(w.source(s.vmRecord))
+	undecided, vm := *s, *s.vmRecord
+	vm.Mark, undecided.vmRecord = stored.Mark{}, &vm
+	if err := w.addConfig(&undecided); err != nil {
+		return w, err
+	}
+	return w, p.checkFiles(ctx, &w, []*vmRecord{s.vmRecord})
+}
+
+func (w *placementRequest) ruleOut(node string, cause placement.Cause, format string, args ...any) {
+	w.Unfit = append(w.Unfit, placement.Reason{Node: node, Cause: cause, Message: fmt.Sprintf(format, args...)})
+}
+
+// source adds the architecture that a VM needs. Without one in its config, that is its node's.
+func (w *placementRequest) source(vm *vmRecord) placement.Source {
+	source := sourceOf(vm)
+	arch := cmp.Or(w.spec.config.Extra["arch"], vm.config.Extra["arch"], w.cluster.arch(vm.Ref.Node))
+	if w.hasNodeOf(arch) || arch == w.cluster.arch(vm.Ref.Node) { // otherwise it is meant to be emulated
+		source.Arch = arch
+	}
+	return source
+}
+
+// addArch is for an image or an ISO, which does not say what it runs on. Where there is a choice it is taken to be x86.
+func (w *placementRequest) addArch() {
+	arch := cmp.Or(w.spec.config.Extra["arch"], archX86)
+	if !w.hasNodeOf(arch) {
+		return
+	}
+	for _, n := range w.cluster.Nodes {
+		if has := w.cluster.arch(n.Name); has != arch {
+			w.ruleOut(n.Name, placement.CauseCPU, "is %s, and the VM is taken to be %s: name only such nodes in Placement.Nodes if it is not", has, arch)
+		}
+	}
+}
+
+func (w *placementRequest) hasNodeOf(arch string) bool {
+	return slices.ContainsFunc(w.cluster.Nodes, func(n proxmox.NodeResource) bool {
+		return allows(w.Rules, n.Name) && w.cluster.arch(n.Name) == arch
+	})
+}
+
+func (w *placementRequest) addConfig(s *observed) error {
+	if err := w.addDisks(w.spec, s); err != nil {
+		return err
+	}
+	return w.addHardware(w.spec, s.config.Clone())
+}
+
+// addImage needs a storage for the image's file.
+func (w *placementRequest) addImage(image Image) {
+	if image.Storage != "" {
+		w.Storages = append(w.Storages, placement.StorageNeed{Storage: image.Storage, Content: placement.ContentImport})
+		return
+	}
+	online := w.cluster.onlineNodes()
+	without := slices.DeleteFunc(slices.Clone(online), func(node string) bool {
+		_, err := w.cluster.storageFor(node, proxmox.ContentImport)
+		return err == nil
+	})
+	if len(without) == len(online) { // the image's own error says how to add one
+		return
+	}
+	for _, node := range without {
+		w.ruleOut(node, placement.CauseStorage, "has no active storage for import content that the token can see")
+	}
 }
 
 // predict is the observed state that the claim will leave, as far as it can be known.
@@ -89,6 +167,8 @@ func (g *desired) predict(l *listing, template *vmRecord, m stored.Mark) (*obser
 
 func (w *placementRequest) addDisks(g *desired, s *observed) error {
 	wants := g.wants(s)
+	_, hasBootDisk := s.config.Disks.Boot()
+	hasBootDisk = hasBootDisk || slices.ContainsFunc(wants, func(want disks.Want) bool { return want.Slot == g.firstDiskSlot() })
 	for i, want := range wants {
 		if want.Remove != "" {
 			continue
@@ -96,19 +176,32 @@ func (w *placementRequest) addDisks(g *desired, s *observed) error {
 		name := string(want.Slot)
 		if drive, ok := s.config.Disks.Get(cmp.Or(want.From, want.Slot)); ok {
 			name = string(drive.Slot())
-		} else {
-			wants[i].Storage = cmp.Or(want.Storage, "storage") // placement is about to choose it
 		}
-		if _, exists := s.config.Disks.Get(disks.Slot(name)); !exists || want.Size != 0 || want.Storage != "" {
+		_, exists := s.config.Disks.Get(disks.Slot(name))
+		if !exists {
+			wants[i].Storage = cmp.Or(want.Storage, "storage") // placement is about to choose it
+			w.addImport(want.Import, s)
+		}
+		besideBootDisk := (want.Slot == efiSlot || want.Slot == tpmSlot) && hasBootDisk
+		if (!exists && !besideBootDisk) || want.Size != 0 || want.Storage != "" {
 			w.slots[name] = want.Slot
 			w.Disks = append(w.Disks, placement.Disk{Name: name, SizeBytes: int64(want.Size), Storage: want.Storage})
-		}
-		if want.Import != "" && want.Import != s.image {
-			w.Storages = append(w.Storages, placement.StorageNeed{Storage: want.Import.Storage()})
 		}
 	}
 	_, err := disks.NewPlan(s.Ref.ID, s.config.Disks, wants)
 	return err
+}
+
+func (w *placementRequest) addImport(from disks.VolumeID, s *observed) {
+	image, imported := w.spec.Source.(Image)
+	switch {
+	case from == "":
+	case imported && from == s.image:
+		w.addImage(image)
+	default:
+		w.Storages = append(w.Storages, placement.StorageNeed{Storage: from.Storage()})
+		w.imports = append(w.imports, from)
+	}
 }
 
 func (w *placementRequest) addHardware(g *desired, config *proxmox.VMConfig) error {
@@ -116,13 +209,7 @@ func (w *placementRequest) addHardware(g *desired, config *proxmox.VMConfig) err
 		return err
 	}
 	w.CPUs, w.MemoryMiB = size(config)
-	for _, nic := range config.NICs {
-		if nic.Bridge != "" {
-			w.Bridges = append(w.Bridges, nic.Bridge)
-		}
-	}
-	slices.Sort(w.Bridges)
-	w.PCIMappings = pciMappings(config)
+	w.Bridges, w.PCIMappings = bridgesOf(config), pciMappings(config)
 
 	if c := g.CloudInit; c != nil && c.Network != nil {
 		for i, device := range c.Network.Interfaces {
@@ -133,6 +220,16 @@ func (w *placementRequest) addHardware(g *desired, config *proxmox.VMConfig) err
 		}
 	}
 	return nil
+}
+
+func bridgesOf(config *proxmox.VMConfig) (names []string) {
+	for _, nic := range config.NICs {
+		if nic.Bridge != "" {
+			names = append(names, nic.Bridge)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func pciMappings(config *proxmox.VMConfig) (names []string) {
@@ -147,23 +244,23 @@ func pciMappings(config *proxmox.VMConfig) (names []string) {
 
 // toDecision keeps of a decision's disks those that the spec wants, under the spec's names for them.
 func (w placementRequest) toDecision(d placement.Decision) *decision {
-	placed := d.Disks
-	d.Disks = nil
-	for _, disk := range placed {
+	out := &decision{Decision: d, cpus: w.CPUs, memoryMiB: w.MemoryMiB}
+	out.Disks = nil
+	for _, disk := range d.Disks {
 		if slot, ok := w.slots[disk.Name]; ok {
 			disk.Name = string(slot)
-			d.Disks = append(d.Disks, disk)
+			out.Disks = append(out.Disks, disk)
 		}
-	}
-	out := &decision{Decision: d}
-	for _, unchecked := range d.Unchecked {
-		out.warnings = append(out.warnings, "placement could not check "+unchecked)
 	}
 	for _, template := range w.copies {
 		if d.Clone != nil && template.Ref.ID == d.Clone.VMID {
 			out.template = template
 		}
 	}
+	for _, unchecked := range d.Unchecked {
+		out.warnings = append(out.warnings, "could not check "+unchecked)
+	}
+	out.warnings = slices.Concat(out.warnings, w.warnings, w.haWarnings(d, out.template))
 	return out
 }
 

@@ -3,11 +3,7 @@ package provision
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
@@ -16,20 +12,15 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-const (
-	deviceTTL = 30 * time.Second
-	// nodeTimeout bounds a read from a node that has died since the listing.
-	nodeTimeout   = 10 * time.Second
-	parallelReads = 8
+const defaultMemoryMiB = 512
 
-	defaultMemoryMiB = 512
-)
-
-// Snapshot reads the cluster for package placement. This owner's VMs have their name as Key, and their group.
+// Snapshot reads the cluster for package placement. This owner's VMs have their name as Key, and their group. A
+// half-built VM of any owner has its final node and size.
 //
-// It takes three requests, one for each node's bridges, and one for each VM that is
-// too new to have figures or tags; so it does not know which PCI devices settled VMs hold. A caller without
-// Datastore.Audit needs one more for each node. A node that does not answer counts as offline.
+// It takes three requests, one for each node's bridges, and one or two for each VM that may be half built: a new one,
+// or a stopped one that a provisioner may have made. So it does not know which PCI devices other VMs hold. ZFS storage
+// adds one, a lack of Datastore.Audit one for each node, and [WithoutTags] one for each VM. A node that does not answer
+// counts as offline.
 func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) {
 	if p.err != nil {
 		return placement.Snapshot{}, p.err
@@ -38,107 +29,132 @@ func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) 
 	if err != nil {
 		return placement.Snapshot{}, err
 	}
-	return p.snapshot(ctx, l, new(devices), snapshotScope{})
-}
-
-// devices is what the listing does not say of nodes. It changes seldom.
-type devices struct {
-	at          time.Time
-	nodes       map[string]*nodeDevices
-	mappings    []proxmox.DeviceMapping
-	mappingsErr error
-}
-
-type nodeDevices struct {
-	bridges []proxmox.NetworkInterface
-	err     error
+	return p.snapshot(ctx, l, new(devices), snapshotScope{groups: p.untagged})
 }
 
 // snapshotScope is what a snapshot is taken for.
 type snapshotScope struct {
 	ranges []stored.Range // of the VMs to place, whose peers may lie there untagged
 	pci    bool           // a VM to place needs a mapped device
-	// ledger's reservations are counted in place of their VMs, which therefore need no read.
-	ledger *placement.Ledger
+	groups bool           // a VM to place has a group
+	// reserved reports a VM whose reservation is counted in its place, and which therefore needs no read. It may be nil.
+	reserved func(name string) bool
 }
 
 func (f *snapshotScope) add(g *desired, w placementRequest) {
 	f.pci = f.pci || len(w.PCIMappings) > 0
+	f.groups = f.groups || g.Placement.Group != ""
 	if !slices.Contains(f.ranges, g.ids) {
 		f.ranges = append(f.ranges, g.ids)
 	}
 }
 
-func (f snapshotScope) reserved(name string) (reserved bool) {
-	if f.ledger != nil {
-		_, reserved = f.ledger.Reserved(name)
-	}
-	return reserved
+func (f snapshotScope) covers(other snapshotScope) bool {
+	return !other.pci && (f.groups || !other.groups) &&
+		!slices.ContainsFunc(other.ranges, func(r stored.Range) bool { return !slices.Contains(f.ranges, r) })
 }
 
-// abandoned reports a VM that may be a clone whose run died before the tags were written: its ID follows from its name.
-func (f snapshotScope) abandoned(owner string, row proxmox.GuestResource) bool {
-	if row.Template || row.State != proxmox.VMStopped || stored.NameTag.Label(row.Tags) != "" {
-		return false
-	}
-	id := stored.Identity{Owner: owner, Name: stored.Normalise(row.Name)}
-	near := func(r stored.Range) bool { return r.Near(id, row.VMID) }
-	return near(stored.Range(Range{}.orDefault())) || slices.ContainsFunc(f.ranges, near)
+// inRange reports a VMID that a provisioner is likely to have chosen.
+func (f snapshotScope) inRange(vmid int) bool {
+	holds := func(r stored.Range) bool { return r.First <= vmid && vmid <= r.Last }
+	return holds(stored.Range(Range{}.orDefault())) || slices.ContainsFunc(f.ranges, holds)
+}
+
+// view is a snapshot with what the provisioner knows beside it.
+type view struct {
+	placement.Snapshot
+	cluster *listing
+	scope   snapshotScope
+	marks   map[int]stored.Mark // of the VMs that were read
 }
 
 func (p *Provisioner) snapshot(ctx context.Context, l *listing, known *devices, f snapshotScope) (placement.Snapshot, error) {
-	var reads errgroup.Group
-	reads.SetLimit(parallelReads)
-	read := func(do func(context.Context)) {
-		reads.Go(func() error {
-			ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
-			defer cancel()
-			do(ctx)
-			return nil
-		})
-	}
-
-	if known.nodes == nil || time.Since(known.at) > deviceTTL {
-		*known = devices{at: time.Now(), nodes: map[string]*nodeDevices{}}
-		read(func(ctx context.Context) { known.mappings, known.mappingsErr = p.client.Cluster.PCIMappings(ctx) })
-	}
-	for _, node := range l.onlineNodes() {
-		if d := known.nodes[node]; d == nil || d.err != nil {
-			d = new(nodeDevices)
-			known.nodes[node] = d
-			read(func(ctx context.Context) {
-				d.bridges, d.err = p.client.Nodes.Networks(ctx, node, proxmox.NetworkOptions{Bridges: true})
-			})
-		}
-	}
-
-	_ = reads.Wait() // no read fails the snapshot
-
-	snapshot := placement.Snapshot{Guests: make([]placement.Guest, len(l.Guests))}
-	for i, row := range l.Guests {
-		g := &snapshot.Guests[i]
-		*g = p.listedGuest(row)
-		if row.Container || claim.Undecided(row.Lock) || l.offline(row.Node) || f.reserved(g.Key) {
-			continue
-		}
-		// Only a config says which devices a VM holds.
-		if g.Building || f.abandoned(p.owner, row) || (f.pci && !row.Template && known.mapsDevicesOn(row.Node)) {
-			read(func(ctx context.Context) {
-				if m, err := p.readVM(ctx, row.Ref(), ""); err == nil { // otherwise it has just gone, or its node has
-					p.refine(g, m)
-				}
-			})
-		}
-	}
-	_ = reads.Wait()
-	if err := ctx.Err(); err != nil {
-		*known = devices{}
+	v, err := p.view(ctx, l, known, f)
+	if err != nil {
 		return placement.Snapshot{}, err
 	}
-	for _, row := range l.Nodes {
-		snapshot.Nodes = append(snapshot.Nodes, known.node(l, row))
+	return v.Snapshot, nil
+}
+
+// view fails only with its context. What cannot be read counts as the listing shows it.
+func (p *Provisioner) view(ctx context.Context, l *listing, known *devices, f snapshotScope) (*view, error) {
+	known.refresh(ctx, p.client, l)
+	v := &view{cluster: l, scope: f, marks: map[int]stored.Mark{}}
+	v.Guests = make([]placement.Guest, len(l.Guests))
+	templates := templateShapes(l)
+	var refs []proxmox.VMRef
+	var at []int
+	for i, row := range l.Guests {
+		g := &v.Guests[i]
+		*g = p.listedGuest(row)
+		if row.Container || claim.Undecided(row.Lock) || l.offline(row.Node) || known.dead(row.Node) {
+			continue
+		}
+		if g.Key != "" && f.reserved != nil && f.reserved(g.Key) {
+			continue
+		}
+		holdsDevices := f.pci && !row.Template && known.mapsDevicesOn(row.Node) // only a config says which
+		if !holdsDevices && !g.Building && !p.hidesItsPlace(row, f, templates) {
+			continue
+		}
+		if settled, ok := known.guests[row.VMID]; ok && !holdsDevices && settled.is(row) {
+			p.refine(v, g, settled)
+		} else {
+			refs, at = append(refs, row.Ref()), append(at, i)
+		}
 	}
-	return snapshot, nil
+
+	readings := readAll(ctx, refs, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) (guestReading, error) {
+		row, _ := l.guest(ref.ID)
+		return p.readGuest(ctx, row)
+	})
+	if err := ctx.Err(); err != nil {
+		*known = devices{}
+		return nil, err
+	}
+	for n, read := range readings {
+		row := l.Guests[at[n]]
+		read.value.row = row
+		p.refine(v, &v.Guests[at[n]], read.value)
+		if isDeadNode(read.err) || (read.err == nil && read.value.settled()) {
+			known.guests[row.VMID] = read.value
+		}
+	}
+	for _, row := range l.Nodes {
+		v.Nodes = append(v.Nodes, known.node(l, row))
+	}
+	return v, nil
+}
+
+// shape is what a clone has of its template until it is configured.
+type shape struct {
+	cpus        int
+	memoryBytes int64
+}
+
+func templateShapes(l *listing) map[shape]bool {
+	shapes := map[shape]bool{}
+	for _, row := range l.Guests {
+		if row.Template {
+			shapes[shape{row.CPUs, row.MemoryBytes}] = true
+		}
+	}
+	return shapes
+}
+
+// hidesItsPlace reports a VM whose mark may say what its row does not: its final node and size, its owner or its group.
+func (p *Provisioner) hidesItsPlace(row proxmox.GuestResource, f snapshotScope, templates map[shape]bool) bool {
+	switch {
+	case row.Template:
+		return false
+	case row.State == proxmox.VMRunning:
+		return f.groups && p.mayBeOursUntagged(row, f)
+	}
+	return p.untagged || stored.NameTag.Label(row.Tags) != "" || f.inRange(row.VMID) || templates[shape{row.CPUs, row.MemoryBytes}]
+}
+
+func (p *Provisioner) mayBeOursUntagged(row proxmox.GuestResource, f snapshotScope) bool {
+	return p.untagged || (stored.NameTag.Label(row.Tags) == "" && f.inRange(row.VMID))
 }
 
 func (p *Provisioner) listedGuest(row proxmox.GuestResource) placement.Guest {
@@ -158,62 +174,64 @@ func (p *Provisioner) listedGuest(row proxmox.GuestResource) placement.Guest {
 	return g
 }
 
-func (p *Provisioner) refine(g *placement.Guest, m *vmRecord) {
-	g.CPUs, g.MemoryMiB = size(m.config)
-	g.Template, g.Key, g.Group = m.config.Template, "", ""
-	g.Volumes, g.PCIMappings = sourceOf(m).Volumes, pciMappings(m.config)
-	if m.Marked && m.Mark.Owner == p.owner && m.Mark.State != stored.Discarded {
-		g.Key, g.Group, g.Node = m.Mark.Name, m.Mark.Group, cmp.Or(m.Mark.Node, g.Node)
-		g.Building = !m.Mark.Built
+// guestReading is what a snapshot has read of one VM.
+type guestReading struct {
+	row     proxmox.GuestResource
+	vm      *vmRecord // nil if it could not be read
+	running bool      // although the row does not say so yet
+}
+
+func (p *Provisioner) readGuest(ctx context.Context, row proxmox.GuestResource) (r guestReading, err error) {
+	if r.vm, err = p.readVM(ctx, row.Ref(), ""); err != nil {
+		return r, err
+	}
+	// Another owner's VM stops counting as half built some seconds before the listing shows that it runs.
+	if m := r.vm.Mark; r.vm.Marked && m.Built && m.Owner != p.owner && row.State == proxmox.VMStopped {
+		status, err := p.client.VMs.Status(ctx, row.Ref())
+		r.running = err == nil && status.State != proxmox.VMStopped
+	}
+	return r, nil
+}
+
+// settled reports a reading that may be used again while the row stays the same.
+func (r guestReading) settled() bool {
+	identified := r.row.Known || stored.NameTag.Label(r.row.Tags) != ""
+	return identified && (!r.vm.Marked || r.vm.Mark.Built)
+}
+
+func (r guestReading) is(row proxmox.GuestResource) bool {
+	was := r.row
+	return was.Node == row.Node && was.Name == row.Name && was.State == row.State && was.MemoryBytes == row.MemoryBytes &&
+		slices.Equal(was.Tags, row.Tags)
+}
+
+func (p *Provisioner) refine(v *view, g *placement.Guest, r guestReading) {
+	if r.vm == nil {
+		return
+	}
+	config, m := r.vm.config, r.vm.Mark
+	g.CPUs, g.MemoryMiB = size(config)
+	g.Template, g.Running, g.Key, g.Group = config.Template, g.Running || r.running, "", ""
+	g.Volumes, g.PCIMappings = sourceOf(r.vm).Volumes, pciMappings(config)
+	switch {
+	case !r.vm.Marked:
+		return
+	case m.State == stored.Discarded:
+		g.Building = false
+		return
+	case !m.Built:
+		g.Building, g.Node = true, cmp.Or(m.Node, g.Node)
+		if m.State == stored.New && m.SizeIsPlausible() { // it still has its template's size
+			g.CPUs, g.MemoryMiB = m.CPUs, m.MemoryMiB
+		}
+	}
+	v.marks[g.VMID] = m
+	if m.Owner == p.owner {
+		g.Key, g.Group, g.Building = m.Name, m.Group, !m.Built
 	}
 }
 
 // size fills in Proxmox's defaults.
 func size(config *proxmox.VMConfig) (cpus, memoryMiB int) {
 	return max(config.Cores, 1) * max(config.Sockets, 1), cmp.Or(config.MemoryMiB, defaultMemoryMiB)
-}
-
-func isDeadNode(err error) bool {
-	return errors.Is(err, proxmox.ErrNodeUnreachable) || errors.Is(err, context.DeadlineExceeded)
-}
-
-func (d *devices) mapsDevicesOn(node string) bool {
-	return slices.ContainsFunc(d.mappings, func(m proxmox.DeviceMapping) bool { return slices.Contains(m.Nodes(), node) })
-}
-
-func (d *devices) node(l *listing, row proxmox.NodeResource) placement.Node {
-	n := placement.Node{
-		Name: row.Name, Online: row.Online, Maintenance: row.Maintenance,
-		CPUs: row.CPUs, MemoryBytes: row.MemoryBytes, FiguresHidden: row.Online && !row.Known,
-		BridgesUnknown: true, PCIMappingsUnknown: d.mappingsErr != nil,
-	}
-	if read := d.nodes[row.Name]; read != nil {
-		n.BridgesUnknown = read.err != nil
-		n.Online = n.Online && !isDeadNode(read.err)
-		for _, bridge := range read.bridges {
-			n.Bridges = append(n.Bridges, bridge.Name)
-		}
-	}
-	for _, mapping := range d.mappings {
-		here := slices.DeleteFunc(slices.Clone(mapping.Devices), func(d proxmox.MappedDevice) bool { return d.Node != row.Name })
-		if count := len(here); count > 0 {
-			if mapping.Mediated {
-				count = 0
-			}
-			n.PCIMappings = append(n.PCIMappings, placement.PCIMapping{Name: mapping.Name, Devices: count})
-		}
-	}
-	for _, s := range l.Storages {
-		if s.Node == row.Name {
-			storage := placement.Storage{
-				Name: s.Name, Type: s.Type, Shared: s.Shared, Active: s.Active,
-				TotalBytes: int64(s.Total), UsedBytes: int64(s.Used),
-			}
-			for _, content := range s.Content {
-				storage.Content = append(storage.Content, placement.Content(content))
-			}
-			n.Storages = append(n.Storages, storage)
-		}
-	}
-	return n
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
@@ -114,6 +113,9 @@ func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error)
 	}
 	s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
 	r.ref = s.Ref
+	if err := r.p.foreseePlace(ctx, r.vm.spec, s); err != nil {
+		return nil, err
+	}
 	dry, err := r.p.dryRunExisting(ctx, r.vm.spec, s)
 	return planOf(dry.steps), cmp.Or(err, dry.err())
 }
@@ -141,23 +143,4 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	_, dry, err := r.p.dryRunNew(ctx, g, l, at, r.target.newMark(vmid, 1))
 	made := Change{Field: "Name", Description: creation(at.Decision, vmid), Impact: InPlace}
 	return append(Plan{made}, planOf(dry.steps)...), cmp.Or(err, dry.err())
-}
-
-// placeUnreserved decides where a VM would go now.
-func (p *Provisioner) placeUnreserved(ctx context.Context, l *listing, g *desired) (*decision, error) {
-	w, err := p.placementRequest(ctx, l, g, map[string][]*vmRecord{})
-	if err != nil {
-		return nil, err
-	}
-	var scope snapshotScope
-	scope.add(g, w)
-	snapshot, err := p.snapshot(ctx, l, new(devices), scope)
-	if err != nil {
-		return nil, err
-	}
-	placed, err := placement.Place(snapshot, p.policy, w.Request)
-	if err != nil {
-		return nil, err
-	}
-	return w.toDecision(placed), nil
 }

@@ -53,7 +53,6 @@ type preflight struct {
 	snapshot    placement.Snapshot
 	version     proxmox.Version
 	permissions proxmox.Permissions
-	templates   map[string][]*vmRecord
 
 	names   map[stored.Identity]bool
 	scope   snapshotScope
@@ -72,7 +71,7 @@ type unmadeVM struct {
 }
 
 func (p *Provisioner) newPreflight(ctx context.Context) (f *preflight, err error) {
-	f = &preflight{p: p, since: p.inventory.now(), templates: map[string][]*vmRecord{}, names: map[stored.Identity]bool{}, needs: needs{}}
+	f = &preflight{p: p, since: p.inventory.now(), names: map[stored.Identity]bool{}, needs: needs{}}
 	if f.version, err = p.client.Version(ctx); err != nil {
 		return nil, err
 	}
@@ -132,7 +131,7 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
 			return err
 		}
 	}
-	w, err := f.p.placementRequest(ctx, f.cluster, g, f.templates)
+	w, err := f.p.placementRequest(ctx, f.cluster, g)
 	if err != nil && vm.sound {
 		if err := f.note(g, TopicSource, err); err != nil {
 			return err
@@ -141,7 +140,7 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
 	if err != nil { // the rest can be checked without the source
 		bare, copies := *g, w.copies
 		bare.Source = Blank{}
-		w, _ = f.p.placementRequest(ctx, f.cluster, &bare, nil)
+		w, _ = f.p.placementRequest(ctx, f.cluster, &bare)
 		w.copies, vm.sound = copies, false
 	}
 	vm.request = w
@@ -176,6 +175,9 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 
 func (f *preflight) checkExisting(ctx context.Context, g *desired, s *observed) error {
 	f.needs.add(g, placementRequest{}, placement.Decision{}, f.version, f.cluster)
+	if err := f.p.foreseePlace(ctx, g, s); err != nil {
+		return f.note(g, TopicCapacity, err)
+	}
 	dry, err := f.p.dryRunExisting(ctx, g, s)
 	if err == nil {
 		_, err = g.checkDisruption(s, dry.steps)

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"fmt"
 
-	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
@@ -22,9 +21,9 @@ type newVM struct {
 }
 
 func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark) (action, error) {
-	at, w, err := d.place(ctx, l)
-	if w != nil || err != nil {
-		return action{wait: w}, err
+	at, err := d.place(ctx, l)
+	if err != nil {
+		return action{}, err
 	}
 	vm, dry, err := d.p.dryRunNew(ctx, d.spec, l, at, m)
 	if err != nil {
@@ -34,16 +33,6 @@ func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark)
 		return action{}, err
 	}
 	return take(d.spec.createStep(l, vm)), nil
-}
-
-// place uses the fleet's decision once. After that the ledger returns the reservation, or decides anew.
-func (d *vmDriver) place(ctx context.Context, l *listing) (*decision, *wait, error) {
-	if at := d.placed; at != nil {
-		d.placed = nil
-		return at, nil, nil
-	}
-	decisions, w, errs := d.p.reserve(ctx, l, []*desired{d.spec})
-	return decisions[0], w, errs[0]
 }
 
 func (g *desired) createStep(l *listing, vm *newVM) step {
@@ -61,9 +50,8 @@ func (g *desired) createStep(l *listing, vm *newVM) step {
 		if _, err := g.loadUserData(ctx); err != nil { // so that no VM is made for nothing
 			return result{}, err
 		}
-		e.p.placer.ledger.Bind(g.id.Name, ref.ID)
+		e.p.placer.bind(g.id.Name, ref.ID)
 		task, err := vm.cloneOrCreate(ctx, e.client, g, ref)
-		e.p.placer.noteCreateTask(g.id.Name, task)
 		res, err := started(task, err)
 		res.made = ref
 		return res, err
@@ -79,19 +67,6 @@ func creation(d placement.Decision, vmid int) string {
 		return fmt.Sprintf("clone %d in full to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
 	}
 	return fmt.Sprintf("clone %d linked to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
-}
-
-// completeMark adds the rest of the decision, so that a rerun finishes the same VM in the same place.
-func (g *desired) completeMark(m stored.Mark, d placement.Decision) stored.Mark {
-	m.Group, m.Source, m.Pool = g.Placement.Group, g.sourceFingerprint(), g.Pool
-	m.SeedStorage, m.DiskStorage = d.SeedStorage, map[disks.Slot]string{}
-	if d.Migration != nil {
-		m.Node, m.Storage = d.Node, d.Migration.Storage
-	}
-	for _, disk := range d.Disks {
-		m.DiskStorage[disks.Slot(disk.Name)] = disk.Storage
-	}
-	return m
 }
 
 // emptyConfig is what a VM that is not cloned starts from.

@@ -78,9 +78,30 @@ func (g *desired) wants(s *observed) []disks.Want {
 		o.TPMVersion = cmp.Or(o.TPMVersion, disks.TPMVersion20)
 	}
 	for i, w := range wants {
-		wants[i].Storage = cmp.Or(w.Storage, s.Mark.DiskStorage[w.Slot])
+		if w.Remove == "" {
+			wants[i].Storage = cmp.Or(w.Storage, s.Mark.DiskStorage[w.Slot])
+		}
+	}
+	// A VM that was created empty has no boot disk to put the others beside until its boot order is written.
+	if _, cloned := g.Source.(Template); !cloned && !s.Mark.Built && s.Mark.State != "" {
+		beside := g.firstDiskStorage(s, wants)
+		for i, w := range wants {
+			if w.Remove == "" && w.From == "" && w.Volume == "" && absent(w.Slot) {
+				wants[i].Storage = cmp.Or(w.Storage, beside)
+			}
+		}
 	}
 	return wants
+}
+
+func (g *desired) firstDiskStorage(s *observed, wants []disks.Want) string {
+	first := g.firstDiskSlot()
+	if i := slices.IndexFunc(wants, func(w disks.Want) bool { return w.Slot == first && w.Storage != "" }); i >= 0 {
+		return wants[i].Storage
+	}
+	drive, _ := s.config.Disks.Get(first)
+	volume, _ := drive.Volume()
+	return volume.Storage()
 }
 
 // firstDiskSlot is where a VM that is created empty gets its boot disk.

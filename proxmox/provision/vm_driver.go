@@ -61,6 +61,9 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 	if d.puttingBack {
 		return d.nextInPuttingBack(ctx, s)
 	}
+	if next, err := d.reviewPlace(ctx, s); next != (action{}) || err != nil {
+		return next, err
+	}
 	steps, err := d.checkedSteps(ctx, e, s)
 	if err != nil {
 		return action{}, err

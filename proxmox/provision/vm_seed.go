@@ -36,10 +36,10 @@ func (g *desired) prepareSeed(s *observed, next *proxmox.VMConfig, m *stored.Mar
 			}
 		}
 	}
-	if c.Slot == "" && seed.LacksController(next) {
+	if c.Slot == "" && seed.LacksController(s.withArch(next)) {
 		next.SCSIController = "virtio-scsi-pci"
 	}
-	slot, err := g.seedSlot(next)
+	slot, err := g.seedSlot(s.withArch(next))
 	if err != nil {
 		return err
 	}
@@ -90,7 +90,7 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 					e.warn(ctx, "user-data: %s", finding)
 				}
 			}
-			slot, err := g.seedSlot(next)
+			slot, err := g.seedSlot(s.withArch(next))
 			if err != nil {
 				return result{}, err
 			}

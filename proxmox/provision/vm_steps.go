@@ -59,7 +59,7 @@ func (g *desired) finish(s *observed) ([]step, error) {
 	}
 	next, m := s.config.Clone(), s.Mark
 	m.Built, m.Trial = true, g.watched()
-	m.Node, m.Storage, m.DiskStorage = "", "", nil
+	m.ClearPlacement()
 	if m.Trial || m.Attempt != "" { // the first start comes next
 		m.Deadline = int(time.Now().Add(g.Ready.Timeout + recreateGrace).Unix())
 	}

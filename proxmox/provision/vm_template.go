@@ -3,9 +3,9 @@ package provision
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -13,35 +13,51 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
+// lastCopyTimeout is for a copy that was too slow before, when there is no other.
+const lastCopyTimeout = time.Minute
+
 // findTemplates returns each copy of a template, at least one. The listing takes ten seconds to show a VM as a
 // template, so if it has none, the VMs that may have just become one are read too.
 func (p *Provisioner) findTemplates(ctx context.Context, l *listing, t Template) ([]*vmRecord, error) {
-	var copies []*vmRecord
 	var unread error
 	for _, listedAsTemplate := range []bool{true, false} {
+		var refs []proxmox.VMRef
 		for _, row := range l.Guests {
-			if row.Template != listedAsTemplate || !t.mayBe(row) {
-				continue
-			}
-			if l.offline(row.Node) {
-				unread = retry.Later.Errorf("the template may be %s, whose node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
-				continue
-			}
-			m, err := p.readVM(ctx, row.Ref(), "")
 			switch {
-			case errors.Is(err, proxmox.ErrNodeUnreachable), classify(err) == retry.Conflict:
-				unread = err
-			case err != nil:
-				return nil, err
-			case t.is(m):
-				copies = append(copies, m)
+			case row.Template != listedAsTemplate || !t.mayBe(row):
+			case l.offline(row.Node):
+				unread = retry.Later.Errorf("the template may be %s, whose node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
+			default:
+				refs = append(refs, row.Ref())
 			}
+		}
+		answering, silent := p.placer.silent.split(refs)
+		copies, err := p.readCopies(ctx, t, answering, nodeTimeout)
+		if len(copies) == 0 && len(silent) > 0 {
+			unread = cmp.Or(err, unread)
+			copies, err = p.readCopies(ctx, t, silent, lastCopyTimeout)
 		}
 		if len(copies) > 0 {
 			return copies, checkOnePerNode(t, copies)
 		}
+		unread = cmp.Or(err, unread)
 	}
 	return nil, cmp.Or(unread, retry.Permanent.Errorf("%w: no template that this caller can see has %s", proxmox.ErrVMNotFound, t))
+}
+
+// readCopies returns those that match, beside the error of one that could not be read.
+func (p *Provisioner) readCopies(ctx context.Context, t Template, refs []proxmox.VMRef, timeout time.Duration) (copies []*vmRecord, unread error) {
+	for i, read := range p.readVMs(ctx, refs, timeout) {
+		if ctx.Err() == nil {
+			p.placer.silent.note(refs[i], read.err)
+		}
+		if read.err != nil {
+			unread = read.err
+		} else if t.is(read.value) {
+			copies = append(copies, read.value)
+		}
+	}
+	return copies, unread
 }
 
 func (t Template) mayBe(row proxmox.GuestResource) bool {

@@ -88,18 +88,23 @@ func (Native) Content() proxmox.Content { return "" }
 // Attach writes the settings.
 func (Native) Attach(config *proxmox.VMConfig, s Seed, at Place) ([]File, error) {
 	settings := *s.Settings
-	// A snippet that the template names would switch these settings off.
-	if settings.User != "" || settings.Password != "" || len(settings.SSHAuthorizedKeys) > 0 {
-		config.CloudInit.Custom.User = ""
-	}
-	if len(settings.IPConfigs) > 0 {
-		config.CloudInit.Custom.Network = ""
-	}
+	config.CloudInit.Custom = KeptSnippets(config.CloudInit.Custom, settings)
 	if err := config.Overlay(&proxmox.VMConfig{CloudInit: settings}); err != nil {
 		return nil, err
 	}
 	config.CloudInit.Password = settings.Password // Overlay would keep the template's
 	return nil, addGeneratedDrive(config, at)
+}
+
+// KeptSnippets leaves out those of a template's snippets that would switch native settings off.
+func KeptSnippets(custom proxmox.CloudInitSnippets, settings proxmox.CloudInit) proxmox.CloudInitSnippets {
+	if settings.User != "" || settings.Password != "" || len(settings.SSHAuthorizedKeys) > 0 {
+		custom.User = ""
+	}
+	if len(settings.IPConfigs) > 0 {
+		custom.Network = ""
+	}
+	return custom
 }
 
 func addGeneratedDrive(config *proxmox.VMConfig, at Place) error {

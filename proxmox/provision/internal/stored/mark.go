@@ -51,6 +51,11 @@ type Mark struct {
 	Node        string
 	Storage     string
 	DiskStorage map[disks.Slot]string
+	CPUs        int // the final size, which a fresh clone does not show
+	MemoryMiB   int
+	PlacedFor   string // fingerprint of what in the spec bears on the place
+	PlacedAt    int    // in Unix time
+	Finishing   int    // when it began the last check of its hard rule, in Unix time
 
 	Boot    int    // the boot attempt; on a discarded guest, that of its successor, or 0 for none
 	Built   bool   // every step before the first start is done, so it may have booted
@@ -152,6 +157,11 @@ func (m *Mark) fields() []markField {
 		{key: "detached", text: &m.Detached},
 		{key: "node", text: &m.Node},
 		{key: "storage", text: &m.Storage},
+		{key: "cpus", number: &m.CPUs},
+		{key: "memory", number: &m.MemoryMiB},
+		{key: "placed-for", text: &m.PlacedFor},
+		{key: "placed-at", number: &m.PlacedAt},
+		{key: "finishing", number: &m.Finishing},
 	}
 }
 
@@ -215,6 +225,18 @@ func entries[K, V ~string](prefix string, values map[K]V) []string {
 		fields = append(fields, prefix+string(key)+"="+url.QueryEscape(string(values[key])))
 	}
 	return fields
+}
+
+// ClearPlacement drops what placement decided.
+func (m *Mark) ClearPlacement() {
+	m.Node, m.Storage, m.DiskStorage = "", "", nil
+	m.CPUs, m.MemoryMiB = 0, 0
+	m.PlacedFor, m.PlacedAt, m.Finishing = "", 0, 0
+}
+
+// SizeIsPlausible is false for a mark without a size, or with one that no VM can have.
+func (m Mark) SizeIsPlausible() bool {
+	return m.CPUs > 0 && m.CPUs <= 1<<16 && m.MemoryMiB > 0 && m.MemoryMiB <= 1<<30
 }
 
 // Adopted reports a guest that the provisioner did not make.

@@ -28,15 +28,6 @@ func (r Range) Window(id Identity, taken func(vmid int) bool) []int {
 	return ids
 }
 
-// Near reports whether a VMID is among the first of an identity's window.
-func (r Range) Near(id Identity, vmid int) bool {
-	if vmid < r.First || vmid > r.Last {
-		return false
-	}
-	position := (vmid - r.First - id.offset(r.size()) + r.size()) % r.size()
-	return position < windowSize
-}
-
 func (id Identity) offset(size int) int {
 	sum := hash(id.Owner, id.Name)
 	return int(binary.BigEndian.Uint64(sum[:]) % uint64(size))
