@@ -58,10 +58,18 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 		return dryRun{}, err
 	}
 	steps, err := g.steps(s)
-	if err == nil && (len(steps) == 0 || planOf(steps).Impact() == NeedsReplacement) {
+	switch {
+	case err == nil && len(steps) == 0:
+		return dryRun{problems: g.readinessProblems(s.config)}, nil
+	case err == nil && planOf(steps).Impact() == NeedsReplacement:
 		return dryRun{steps: steps}, nil
 	}
-	return p.checkOutcome(ctx, g.outcomeOf(s, nil, steps, err))
+	dry, err := p.checkOutcome(ctx, g.outcomeOf(s, nil, steps, err))
+	// An impact that the spec does not allow is part of the plan, and no problem.
+	if _, refusal := g.checkDisruption(s, dry.steps); refusal != nil && !errors.As(refusal, new(*ChangeError)) {
+		dry.problems = append(dry.problems, problem{topic: TopicVM, err: refusal})
+	}
+	return dry, err
 }
 
 // dryRunNew checks the making of a VM where placement has put it, and the steps that will follow.

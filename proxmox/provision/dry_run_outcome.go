@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/qemuconf"
 	"github.com/pvekit/pvekit/proxmox"
 )
 
@@ -21,9 +22,10 @@ type outcome struct {
 
 	node   string // that the VM will be on; empty if none could be chosen
 	writes []proxmox.ConfigChange
-	values map[string]string // the config after the writes; its disks are those before the disk steps
-	config *proxmox.VMConfig // the same
-	fields map[string]bool   // of the plan's changes
+	fired  []proxmox.ConfigChange // pending changes of others, which the start applies
+	values map[string]string      // the config after the writes; its disks are those before the disk steps
+	config *proxmox.VMConfig      // the same
+	fields map[string]bool        // of the plan's changes
 
 	starts   bool // the steps end in a start
 	restarts bool // and begin with a shutdown
@@ -49,8 +51,12 @@ func (g *desired) outcomeOf(s *observed, create *newVM, steps []step, refused er
 		o.starts = o.restarts || !s.running()
 	}
 
+	if o.starts {
+		reverted, _ := g.pendingAgainstSpec(s) // its error would have left no steps
+		o.fired = slices.DeleteFunc(slices.Clone(s.pending), func(c proxmox.ConfigChange) bool { return slices.Contains(reverted, c.Key) })
+	}
 	o.values = s.config.Values()
-	for _, write := range o.writes {
+	for _, write := range slices.Concat(o.fired, o.writes) {
 		o.values[write.Key] = write.New
 	}
 	maps.DeleteFunc(o.values, func(_, value string) bool { return value == "" })
@@ -70,9 +76,16 @@ func (g *desired) ownWrites(config *proxmox.VMConfig) []proxmox.ConfigChange {
 	return next.Changes()
 }
 
-// changes reports whether any of the keys is written.
+// changes reports whether any of the keys gets another value.
 func (o *outcome) changes(keys ...string) bool {
-	return slices.ContainsFunc(o.writes, func(write proxmox.ConfigChange) bool { return slices.Contains(keys, write.Key) })
+	return slices.ContainsFunc(slices.Concat(o.fired, o.writes), func(c proxmox.ConfigChange) bool { return slices.Contains(keys, c.Key) })
+}
+
+// changesOption reports whether one option of a key gets another value.
+func (o *outcome) changesOption(key, option string) bool {
+	return slices.ContainsFunc(slices.Concat(o.fired, o.writes), func(c proxmox.ConfigChange) bool {
+		return c.Key == key && qemuconf.Options(key, c.Old)[option] != qemuconf.Options(key, c.New)[option]
+	})
 }
 
 // matters reports whether these keys are to be checked. What a VM has had all along matters only to a start.

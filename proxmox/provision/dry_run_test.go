@@ -15,6 +15,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
 	"github.com/pvekit/pvekit/proxmox/provision"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
@@ -213,6 +214,23 @@ func TestAnOddityBlocksOnlyARestart(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnotherPendingChangeThatWouldFailTheStartBlocksARestart(t *testing.T) {
+	inWorld(t, demo(oneOldNode), func(w *world) {
+		vm := w.ensure(web())
+		require.NoError(w, w.client().VMs.Update(w.ctx, vm.Ref, &proxmox.VMConfig{Sockets: 8}))
+		assert.ErrorContains(w, w.requireAgreement(w.provisioner(), web(restartAllowed, withCPUType("host"))).err, "would have 16 CPUs")
+	})
+}
+
+func TestConditionsThatNoGuestCouldMeetAreRefused(t *testing.T) {
+	inWorld(t, demo(oneOldNode, templateHas("agent", ""), templateHas("net0", "")), func(w *world) {
+		addressed := func(s *provision.Spec) { s.Ready.Address = guest.AnyAddress }
+		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(addressed)).err, guest.ErrCannotTell)
+		w.ensure(web())
+		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(addressed)).err, guest.ErrAgentDisabled)
+	})
 }
 
 func TestAVMThatStaysOffIsOnlyWarnedOfWhatAStartNeeds(t *testing.T) {

@@ -44,6 +44,9 @@ func (c *vmCheck) run(ctx context.Context) {
 	c.checkTopology()
 	c.checkBootOrder()
 	c.checkPlacement()
+	if !c.partial {
+		c.problems = append(c.problems, c.g.readinessProblems(c.config)...)
+	}
 }
 
 func (c *vmCheck) add(pr problem) {
@@ -110,6 +113,9 @@ func (c *vmCheck) needVersion(ctx context.Context, major, minor int, feature str
 }
 
 func (c *vmCheck) checkHA(ctx context.Context) {
+	if c.s.status.HAState == "error" && (c.starts || c.fields["Power"]) {
+		c.fail(TopicVM, haFailure(c.s.Ref))
+	}
 	ha := c.g.HA
 	if ha == nil || (!c.fields["HA"] && c.create == nil) {
 		return

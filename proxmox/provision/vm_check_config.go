@@ -12,6 +12,8 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/qemuconf"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
 )
 
 var machinePattern = regexp.MustCompile(`^(|pc|q35|pc(-i440fx|-q35)?-\d+(\.\d+)+(\+pve\d+)?(\.pxe)?|virt(-\d+(\.\d+)+)?(\+pve\d+)?)$`)
@@ -146,6 +148,22 @@ func (c *vmCheck) checkMemoryLayout() {
 		memory, strings.Join(nodes, ", "), nodeMemory)
 	refuse(numa && lastCPU >= cpus, "the VM has %d CPUs, and %s go up to number %d: change or remove them in Extra",
 		cpus, strings.Join(nodes, ", "), lastCPU)
+}
+
+// readinessProblems finds the conditions that no guest could meet with this config.
+func (g *desired) readinessProblems(config *proxmox.VMConfig) []problem {
+	var err error
+	switch {
+	case !g.watched() || !g.needsAgent():
+		return nil
+	case !isOn(config.Agent.Enabled):
+		err = fmt.Errorf("%w, and Ready needs it: set Agent, which takes a restart", guest.ErrAgentDisabled)
+	case g.Ready.Address != "" && len(config.NICs) == 0:
+		err = fmt.Errorf("%w: Ready asks for an address, and the VM has no NIC", guest.ErrCannotTell)
+	default:
+		return nil
+	}
+	return []problem{{topic: TopicSpec, err: err}}
 }
 
 // checkBootOrder looks at the order of the spec, which is written after the disks and the seed are in place.

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/pvekit/pvekit/internal/qemuconf"
-	"github.com/pvekit/pvekit/proxmox"
 )
 
 // defaultCPU is what Proxmox's web interface gives a new VM. The API's own default is kvm64, on which EL9 panics.
@@ -71,13 +70,6 @@ func (c *vmCheck) checkCPU(ctx context.Context) {
 		c.cannotRun(TopicNode, invalid("%s cannot run the CPU type %s, as its processor lacks %s: choose another CPU.Type",
 			c.node, model, strings.Join(lacked, ", ")))
 	}
-}
-
-// changesOption reports whether a write gives one option of a key another value.
-func (c *vmCheck) changesOption(key, option string) bool {
-	return slices.ContainsFunc(c.writes, func(w proxmox.ConfigChange) bool {
-		return w.Key == key && qemuconf.Options(key, w.Old)[option] != qemuconf.Options(key, w.New)[option]
-	})
 }
 
 // checkCPUModel reports whether the model may exist.

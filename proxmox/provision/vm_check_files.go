@@ -68,6 +68,10 @@ func (c *vmCheck) checkSeedPlace(ctx context.Context) {
 	if !c.seeds() {
 		return
 	}
+	slot := c.g.CloudInit.Slot
+	if slices.ContainsFunc(c.diskSteps(), func(s disks.Step) bool { return s.Slot == slot && s.Kind != disks.StepDetach }) {
+		c.fail(TopicSpec, invalid("CloudInit.Slot: %s is also wanted for a disk", slot))
+	}
 	content := c.g.CloudInit.delivery().Content()
 	if storage := cmp.Or(c.g.CloudInit.Storage, c.s.Mark.SeedStorage); content != "" && storage != "" {
 		c.useStorage(ctx, "CloudInit.Storage", storage, content)

@@ -173,6 +173,9 @@ func (g *desired) restoreSeed(ctx context.Context, e env, s *observed) error {
 		return nil
 	}
 	files, err := e.p.seedsOf(ctx, s.vmRecord)
+	if errors.Is(err, proxmox.ErrPermission) { // a start needs no privilege on the storage
+		return nil
+	}
 	if err != nil {
 		return err
 	}
