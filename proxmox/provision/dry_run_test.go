@@ -226,7 +226,7 @@ func TestAnotherPendingChangeThatWouldFailTheStartBlocksARestart(t *testing.T) {
 
 func TestConditionsThatNoGuestCouldMeetAreRefused(t *testing.T) {
 	inWorld(t, demo(oneOldNode, templateHas("agent", ""), templateHas("net0", "")), func(w *world) {
-		addressed := func(s *provision.Spec) { s.Ready.Address = guest.AnyAddress }
+		addressed := func(s *provision.Spec) { s.Ready.Address = guest.IPv4 }
 		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(addressed)).err, guest.ErrCannotTell)
 		w.ensure(web())
 		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(addressed)).err, guest.ErrAgentDisabled)

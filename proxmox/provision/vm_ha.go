@@ -26,7 +26,7 @@ func awaitHA(ctx context.Context, e env, s *observed, action powerAction) (*wait
 	w := waitFor(action.phase(), "HA to %s %s", action, s.Ref).atMost(haTimeout)
 	switch s.status.HAState {
 	case "error":
-		return nil, fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, s.Ref)
+		return nil, haFailure(s.Ref)
 	case "request_stop", "migrate", "relocate", "fence", "recovery":
 		return w, nil
 	}
@@ -78,6 +78,10 @@ func lastHATaskIs(ctx context.Context, e env, s *observed, taskType string) (boo
 		}
 	}
 	return false, err
+}
+
+func haFailure(ref proxmox.VMRef) error {
+	return fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, ref)
 }
 
 func haState(on bool) proxmox.HAState {
