@@ -1,5 +1,7 @@
 package history
 
+import "strings"
+
 func provisionerActions() []action {
 	return []action{
 		{"provisioner: ensures", 12, turn.ensure},
@@ -21,14 +23,20 @@ func (t turn) someStyle() style {
 	return pick(t.dice, blocking, blocking, blocking, blocking, withProgress, withProgress, withoutProgress)
 }
 
-// mortal may arrange for the call to be cut short at one of its writes.
+// mortal may arrange for the call to be cut short: at a write, or while it waits for the guest, which is where a real
+// call spends most of its time.
 func (t turn) mortal(c *call) *call {
-	if t.percent(t.mortality) {
-		kill := t.percent(70)
-		t.network.triggers = append(t.network.triggers, &trigger{
-			only: c, left: 1 + t.IntN(8), writesOnly: true, afterReply: t.percent(70), fire: func() { t.cutShort(c, kill) },
-		})
+	if !t.percent(t.mortality) {
+		return c
 	}
+	kill := t.percent(70)
+	tr := &trigger{left: 1 + t.IntN(8), afterReply: t.percent(70), fire: func() { t.cutShort(c, kill) }}
+	tr.counts = func(r request) bool { return r.call == c && r.writes() }
+	if !c.asks[0].spec.Ready.IsZero() && t.percent(50) {
+		tr.left = 1
+		tr.counts = func(r request) bool { return r.call == c && strings.HasPrefix(r.action, "agent") }
+	}
+	t.network.triggers = append(t.network.triggers, tr)
 	return c
 }
 

@@ -80,7 +80,7 @@ func (w *world) live(d dice) {
 			return
 		}
 		w.takeAdvice(d.fork(), w.calls[firstCall:])
-		w.passTime(d)
+		w.passTime(d, slices.ContainsFunc(w.calls[firstCall:], func(c *call) bool { return c.interrupted }))
 	}
 	w.converge(d.fork())
 }
@@ -139,8 +139,9 @@ func (w *world) playRound(d dice, actors actors, focus *subject) {
 		delay := d.upTo(100 * time.Microsecond)
 		tr := &trigger{left: 1 + d.IntN(pick(d, 6, 30)), afterReply: d.percent(50), hold: d.percent(50), ended: ended}
 		tr.fire = func() { start(a, t, delay, end) }
+		tr.counts = func(request) bool { return true }
 		if d.percent(50) {
-			tr.writesOnly, tr.left = true, 1+d.IntN(pick(d, 2, 7))
+			tr.counts, tr.left = request.writes, 1+d.IntN(pick(d, 2, 7))
 		}
 		triggers = append(triggers, tr)
 	}
@@ -156,9 +157,13 @@ func (w *world) playRound(d dice, actors actors, focus *subject) {
 	w.outside(running.Wait)
 }
 
-func (w *world) passTime(d dice) {
+// passTime favours a long wait after work that was left half done.
+func (w *world) passTime(d dice, abandoned bool) {
 	const day = 24 * time.Hour
 	gap := d.upTo(pick(d, 100*time.Millisecond, 10*time.Second, 2*time.Minute, 2*time.Minute, 8*time.Minute, 10*day, 10*day))
+	if abandoned && d.percent(50) {
+		gap = d.upTo(10 * day)
+	}
 	if gap > time.Hour {
 		w.count("days pass")
 	}

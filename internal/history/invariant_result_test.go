@@ -134,7 +134,8 @@ func permanentIsPermanent(j judge, c *call, a *ask) {
 			kind, _ := t.task()
 			rival := t.call != nil && t.call != c
 			operator := t.call == nil && t.user != haUser && t.user != "" && kind != "vzdump"
-			return rival || operator
+			stoppedByOutage := t.call == nil && kind != "vzdump" && errors.Is(a.err, provision.ErrNeedsRestart)
+			return rival || operator || stoppedByOutage
 		})
 		if !mended {
 			again := j.perform(&call{kind: c.kind, style: blocking, process: j.newProcess(a.owner, nodeNames()), asks: []*ask{a.ask(a.settings)}})

@@ -120,7 +120,7 @@ func (w *world) arrive(r request) {
 		return
 	}
 	by := author{call: r.call, user: "operator"}
-	if r.action != "clone" {
+	if r.action != "clone" && !strings.HasSuffix(r.path, "/vzdump") {
 		w.touches = append(w.touches, touch{by, time.Now(), w.machines[r.vmid]})
 	}
 	if r.call == nil {
@@ -161,9 +161,8 @@ func (n *network) restOfBackoff(key string) time.Duration {
 
 // trigger starts an action at one of the provisioners' requests.
 type trigger struct {
-	only       *call // nil for any
+	counts     func(request) bool
 	left       int
-	writesOnly bool
 	afterReply bool
 	// hold keeps the request or its reply on the way until the action is over, as for a process that stalls.
 	hold  bool
@@ -174,7 +173,7 @@ type trigger struct {
 func (w *world) fireTriggers(ctx context.Context, r request, replied bool) {
 	const longestHold = 20 * time.Second
 	for _, t := range w.network.triggers {
-		if r.call == nil || (t.only != nil && t.only != r.call) || t.afterReply != replied || (t.writesOnly && !r.writes()) {
+		if r.call == nil || t.afterReply != replied || !t.counts(r) {
 			continue
 		}
 		if t.left--; t.left != 0 {

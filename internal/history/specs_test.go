@@ -64,7 +64,7 @@ func newSubjects(d dice, l layout) []*subject {
 	if d.percent(40) {
 		failed := proxmoxtest.Guest{Outcome: pick(d, proxmoxtest.GuestRuncmdFailed, proxmoxtest.GuestRuncmdFailed,
 			proxmoxtest.GuestKernelPanic, proxmoxtest.GuestStillRunning)}
-		boots = []proxmoxtest.Guest{pick(d, failed, boots[0]), pick(d, failed, boots[0]), pick(d, failed, boots[0]), {}}
+		boots = []proxmoxtest.Guest{pick(d, failed, boots[0]), pick(d, failed, failed, boots[0]), pick(d, failed, boots[0]), {}}
 	}
 	var subjects []*subject
 	for i, id := range ids {

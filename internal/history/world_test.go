@@ -63,7 +63,7 @@ func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] 
 
 func newWorld(t *testing.T, seed uint64, d dice) *world {
 	w := &world{t: t, ctx: t.Context(), seed: seed, ledger: newLedger(), journal: newJournal(), invariants: invariants()}
-	w.layout, w.mortality = newLayout(d), pick(d, 0, 0, 15, 40)
+	w.layout, w.mortality = newLayout(d), pick(d, 0, 10, 30, 60)
 	w.subjects = newSubjects(d, w.layout)
 	cfg := w.layout.config(d, w.subjects)
 	cfg.Observe = w.observe
