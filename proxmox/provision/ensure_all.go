@@ -3,9 +3,13 @@ package provision
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
+
+// fleetListingAge is how long a VM may have waited for its turn and still begin from the listing of the one before.
+const fleetListingAge = 2 * time.Second
 
 // Result is how one VM of a fleet fared.
 type Result struct {
@@ -16,6 +20,7 @@ type Result struct {
 
 // EnsureAll is [Provisioner.Ensure] for a fleet. It returns a result for each spec, in their order: one that fails
 // stops no other. New VMs are placed together, from one snapshot. If they do not all fit, those that do are made.
+// One whose node has changed by the time of its turn is placed again.
 func (p *Provisioner) EnsureAll(ctx context.Context, specs []Spec) []Result {
 	results := make([]Result, len(specs))
 	var runs []vmRun
@@ -33,6 +38,7 @@ func (p *Provisioner) EnsureAll(ctx context.Context, specs []Spec) []Result {
 			resultOf = append(resultOf, &results[i])
 		}
 	}
+	since, sinceAt := p.inventory.now(), time.Now()
 	p.placeFleet(ctx, runs)
 
 	var wg sync.WaitGroup
@@ -44,6 +50,10 @@ func (p *Provisioner) EnsureAll(ctx context.Context, specs []Spec) []Result {
 			resultOf[i].Err = r.failure(err, false)
 			continue
 		}
+		if time.Since(sinceAt) > fleetListingAge {
+			since, sinceAt = p.inventory.now(), time.Now()
+		}
+		r.finder.since = since
 		r.onBoot = sync.OnceFunc(workers.release)
 		wg.Go(func() {
 			defer r.onBoot()

@@ -13,6 +13,8 @@ import (
 type listing struct {
 	proxmox.Resources
 	began generation
+	// storagesUnread are the nodes whose own list of storages was needed, and could not be read.
+	storagesUnread []string
 }
 
 func (l *listing) guest(vmid int) (proxmox.GuestResource, bool) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
 )
 
@@ -42,6 +43,11 @@ func (p *localParts) addFiles(files []disks.VolumeID) {
 	for _, file := range files {
 		p.add(&p.media, file.Name(), file.Storage())
 	}
+}
+
+// isThinLVM reports a storage whose linked clones do not depend on their base, and so can migrate.
+func (l *listing) isThinLVM(storage string) bool {
+	return slices.ContainsFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Name == storage && s.Type == "lvmthin" })
 }
 
 // placementWarnings says what would keep HA from recovering a VM that exists. It makes no request.
@@ -98,7 +104,7 @@ func (w placementRequest) haWarnings(d placement.Decision, template *vmRecord) [
 		}
 		switch {
 		case inherited && drive.Kind() == disks.KindCloudInit:
-		case inherited && !d.Clone.Full && !disk.Move && drive.Slot() != tpmSlot:
+		case inherited && !d.Clone.Full && !disk.Move && drive.Slot() != tpmSlot && !w.cluster.isThinLVM(disk.Storage):
 			p.add(&p.linked, disk.Name, disk.Storage)
 		default:
 			p.add(&p.disks, disk.Name, disk.Storage)

@@ -109,6 +109,9 @@ func (g *desired) mayDiscard(l *listing, s *observed) bool {
 	if g.MustExist || s.hasSnapshots() || !s.Expendable(time.Now()) {
 		return false
 	}
+	if slices.Contains(l.storagesUnread, s.Ref.Node) {
+		return false
+	}
 	for drive := range s.config.Disks.All() {
 		volume, _ := drive.Volume()
 		away := slices.ContainsFunc(l.Storages, func(row proxmox.StorageResource) bool {

@@ -58,26 +58,31 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 }
 
 // foreseePlace is reviewPlace for a dry run: it gives the observed VM the mark that it would get, and reserves nothing.
-func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed) error {
+// For a VM that would be made anew, it returns the change that says so.
+func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed) (discard Plan, err error) {
 	if s.Mark.Built {
-		return nil
+		return nil, nil
 	}
 	if err := p.observe(ctx, g, s); err != nil {
-		return err
+		return nil, err
 	}
-	revised := *s.vmRecord
-	s.vmRecord = &revised
+	s.vmRecord = new(*s.vmRecord)
 	if g.takesAnotherImage(s) {
 		s.Mark.Source = g.sourceFingerprint()
 	}
-	if !g.mayMove(s) || g.whyPlaceAnew(s) == "" {
-		return nil
+	why := g.whyPlaceAnew(s)
+	if why == "" || !g.mayMove(s) {
+		return nil, nil
 	}
 	move, err := p.placeAgain(ctx, g, s, loss{}, false, p.tryOut)
-	if move.decision != nil {
-		s.Mark = g.withDecision(s.Mark, move.decision)
+	switch {
+	case err != nil:
+		return nil, err
+	case move.discard:
+		return Plan{{Field: "Placement", Description: fmt.Sprintf("discard the half-built %s, since %s", s.Ref, why), Impact: InPlace}}, nil
 	}
-	return err
+	s.Mark = g.withDecision(s.Mark, move.decision)
+	return nil, nil
 }
 
 // takesAnotherImage reports a VM that has nothing of its source yet, as after a download with a wrong checksum.

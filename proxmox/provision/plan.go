@@ -113,8 +113,11 @@ func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error)
 	}
 	s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
 	r.ref = s.Ref
-	if err := r.p.foreseePlace(ctx, r.vm.spec, s); err != nil {
+	if discard, err := r.p.foreseePlace(ctx, r.vm.spec, s); err != nil {
 		return nil, err
+	} else if discard != nil {
+		made, err := r.planCreation(ctx, c)
+		return append(discard, made...), err
 	}
 	dry, err := r.p.dryRunExisting(ctx, r.vm.spec, s)
 	return planOf(dry.steps), cmp.Or(err, dry.err())

@@ -167,7 +167,15 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 		return len(c.Live) > 0 || vm.g.MustExist, f.note(vm.g, TopicVM, err)
 	}
 	if len(c.Live) > 0 {
-		return true, f.checkExisting(ctx, vm.g, &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster})
+		s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
+		discard, err := f.p.foreseePlace(ctx, vm.g, s)
+		if err != nil {
+			return true, f.note(vm.g, TopicCapacity, err)
+		}
+		if discard == nil {
+			return true, f.checkExisting(ctx, vm.g, s)
+		}
+		c.vacated = append(c.vacated, s.Ref.ID)
 	}
 	vm.vmid, err = r.chooseID(ctx, c)
 	return false, f.note(vm.g, TopicVM, err)
@@ -175,9 +183,6 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 
 func (f *preflight) checkExisting(ctx context.Context, g *desired, s *observed) error {
 	f.needs.add(g, placementRequest{}, placement.Decision{}, f.version, f.cluster)
-	if err := f.p.foreseePlace(ctx, g, s); err != nil {
-		return f.note(g, TopicCapacity, err)
-	}
 	dry, err := f.p.dryRunExisting(ctx, g, s)
 	if err == nil {
 		_, err = g.checkDisruption(s, dry.steps)

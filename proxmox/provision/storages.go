@@ -16,6 +16,7 @@ const storageTTL = 10 * time.Second
 type nodeStorages struct {
 	at   time.Time
 	rows []proxmox.StorageResource
+	err  error
 }
 
 // listWithStorages is a listing of now, for a call that needs the storages too.
@@ -39,19 +40,17 @@ func (v *inventory) withStorages(ctx context.Context, l *listing) (*listing, err
 	}
 	defer v.storageMu.release()
 
+	nodes := l.onlineNodes()
+	if err := v.refreshStorages(ctx, nodes); err != nil {
+		return nil, err
+	}
 	full := *l
 	full.Storages = slices.Clone(l.Storages)
-	for _, node := range l.onlineNodes() {
-		if time.Since(v.storages[node].at) > storageTTL {
-			rows, err := v.readStorages(ctx, node)
-			if ctx.Err() == nil && isDeadNode(err) {
-				continue
-			} else if err != nil {
-				return nil, err
-			}
-			v.storages[node] = nodeStorages{time.Now(), rows}
-		}
+	for _, node := range nodes {
 		full.Storages = append(full.Storages, v.storages[node].rows...)
+		if v.storages[node].err != nil {
+			full.storagesUnread = append(full.storagesUnread, node)
+		}
 	}
 	order := func(a, b proxmox.StorageResource) int {
 		return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Name, b.Name))
@@ -59,6 +58,29 @@ func (v *inventory) withStorages(ctx context.Context, l *listing) (*listing, err
 	slices.SortStableFunc(full.Storages, order)
 	full.Storages = slices.CompactFunc(full.Storages, func(a, b proxmox.StorageResource) bool { return order(a, b) == 0 })
 	return &full, nil
+}
+
+// refreshStorages fails only if no node answers. One that is dead is not waited for again until its turn comes round.
+func (v *inventory) refreshStorages(ctx context.Context, nodes []string) error {
+	old := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool {
+		read := v.storages[node]
+		return (read.err == nil && time.Since(read.at) <= storageTTL) || (isDeadNode(read.err) && time.Since(read.at) <= deviceTTL)
+	})
+	readings := readAll(ctx, nodeRefs(old), nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.StorageResource, error) {
+		return v.readStorages(ctx, ref.Node)
+	})
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	for i, node := range old {
+		v.storages[node] = nodeStorages{time.Now(), readings[i].value, readings[i].err}
+	}
+	if len(nodes) == 0 || slices.ContainsFunc(nodes, func(node string) bool { return v.storages[node].err == nil }) {
+		return nil
+	}
+	err := v.storages[nodes[0]].err
+	clear(v.storages)
+	return err
 }
 
 func hidesStorages(permissions proxmox.Permissions) bool {
@@ -71,8 +93,6 @@ func hidesStorages(permissions proxmox.Permissions) bool {
 }
 
 func (v *inventory) readStorages(ctx context.Context, node string) ([]proxmox.StorageResource, error) {
-	ctx, cancel := context.WithTimeout(ctx, nodeTimeout)
-	defer cancel()
 	storages, err := v.client.Storage.List(ctx, node)
 	var rows []proxmox.StorageResource
 	for _, s := range storages {

@@ -104,8 +104,8 @@ func (d *vmDriver) cleanUp(ctx context.Context, e env, l *listing, mustSearch st
 	for _, storage := range slices.Sorted(maps.Keys(failures)) {
 		e.warn(ctx, "%s was not searched for seeds, so Sweep later: %v", storage, failures[storage])
 	}
-	if len(l.onlineNodes()) < len(l.Nodes) {
-		e.warn(ctx, "nodes that are offline were not searched for seeds: Sweep when they are back")
+	if len(l.onlineNodes()) < len(l.Nodes) || len(l.storagesUnread) > 0 {
+		e.warn(ctx, "nodes that are offline or do not answer were not searched for seeds: Sweep when they are back")
 	}
 	return action{}, nil
 }
