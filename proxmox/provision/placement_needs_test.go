@@ -198,6 +198,7 @@ func TestOthersTroubleCostsPlacementOneTimeoutAtMost(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, demo(crowded, instant), func(w *world) {
+				fault.Match = func(r proxmoxtest.Request) bool { return !strings.HasSuffix(r.Path, "/content") } // the choice of a VMID
 				w.AddFault(fault)
 				p := w.provisioner()
 				for i, spec := range fleet("web", 3, func(s *provision.Spec) { s.Placement.ExcludeNodes = []string{"pve4"} }) {

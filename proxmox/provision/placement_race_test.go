@@ -36,7 +36,7 @@ func taking(gib int) func(*provision.Spec) {
 	return func(s *provision.Spec) { s.MemoryMiB = gib << 10 }
 }
 
-// pace delays each request by a seeded time, now and then by longer than a rival waits.
+// pace delays each request by a seeded time, and now and then a write by much longer.
 func pace(seed uint64) proxmox.Option {
 	var mu sync.Mutex
 	random := rand.New(rand.NewPCG(seed, 1))
@@ -202,7 +202,7 @@ func TestTheLastCheckOfAHardRuleYieldsToWhatArrivedMeanwhile(t *testing.T) {
 
 func TestALoserThatDiesAtAnyWriteStillEndsApart(t *testing.T) {
 	for _, noMigration := range []bool{false, true} {
-		for nth, died := 1, true; died; nth++ {
+		for nth, died := 1, true; died && (nth <= 4 || os.Getenv("PVEKIT_FULL") != ""); nth++ {
 			inWorld(t, demo(), func(w *world) {
 				spec, rival := web(inGroup(placement.HardAntiAffinity)), web(named("rival"), on("pve1"), inGroup(placement.SoftAntiAffinity))
 				spec.VMID, spec.Placement.NoMigration = 200, noMigration

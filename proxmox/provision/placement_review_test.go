@@ -87,14 +87,19 @@ func TestAHalfBuiltVMIsFinishedWhateverItsSpecHasBecome(t *testing.T) {
 		{name: "an image", cluster: same, spec: fromImage},
 	}
 	full, random := os.Getenv("PVEKIT_FULL") != "", rand.New(rand.NewPCG(3, 3))
-	for _, start := range starts {
-		for _, change := range specChanges() {
+	for i, start := range starts {
+		for j, change := range specChanges() {
+			if !full && (i+j)%2 == 0 {
+				continue
+			}
 			t.Run(start.name+"/"+change.name, func(t *testing.T) {
 				if !full {
 					finishAfterChange(t, start, change, 1+random.IntN(3))
 					return
 				}
-				for nth := 1; finishAfterChange(t, start, change, nth); nth++ {
+				nth := 1
+				for finishAfterChange(t, start, change, nth) {
+					nth++
 				}
 			})
 		}
