@@ -368,6 +368,7 @@ func refusals() []refusal {
 	return []refusal{
 		{"needs a restart", provision.ErrNeedsRestart}, {"needs replacement", provision.ErrNeedsReplacement},
 		{"unmarked", provision.ErrUnmarked}, {"range full", provision.ErrRangeFull}, {"leftover lock", provision.ErrLeftoverLock},
+		{"duplicate", provision.ErrDuplicate}, {"volume in use", provision.ErrVolumeInUse}, {"disk plan", disks.ErrRefused},
 		{"gone", proxmox.ErrVMGone}, {"protected", proxmox.ErrProtected}, {"node unreachable", proxmox.ErrNodeUnreachable},
 	}
 }

@@ -90,6 +90,8 @@ func remedies() []remedy {
 		{"removes one of two VMs with one mark", turn.removeTwin},
 		{"takes our disk from another VM", turn.takeDiskBack},
 		{"attaches a detached disk", turn.attachUnused},
+		{"sets the boot order", turn.setBootOrder},
+		{"removes what a failed restore left", turn.removeEmpty},
 		{"turns protection off", turn.unprotect},
 		{"clears HA's error", turn.clearHAError},
 		{"deletes snapshots", turn.deleteSnapshots},
@@ -149,7 +151,7 @@ func (t turn) mendMark(a *ask) bool {
 
 func (t turn) removeTwin(a *ask) bool {
 	twins := t.named(a.err, func(m *machine) bool { return m.id == a.identity && m.kept() })
-	return len(twins) > 1 && t.remove(pick(t.dice, twins...))
+	return errors.Is(a.err, provision.ErrDuplicate) && len(twins) > 1 && t.remove(pick(t.dice, twins...))
 }
 
 func (t turn) takeDiskBack(a *ask) bool {
@@ -157,7 +159,7 @@ func (t turn) takeDiskBack(a *ask) bool {
 		disk := t.diskAt(m, "scsi5")
 		return disk != nil && disk.home != nil && disk.home != m && disk.home.id == a.identity
 	})
-	if len(borrowers) == 0 {
+	if !errors.Is(a.err, provision.ErrVolumeInUse) || len(borrowers) == 0 {
 		return false
 	}
 	return t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
@@ -172,6 +174,23 @@ func (t turn) attachUnused(a *ask) bool {
 		}
 	}
 	return false
+}
+
+// setBootOrder is for a VM that was adopted or restored when it was half built.
+func (t turn) setBootOrder(a *ask) bool {
+	vms := t.named(a.err, func(m *machine) bool { return m.byHand && !strings.Contains(m.Config["boot"], "scsi0") })
+	if !strings.Contains(a.err.Error(), "boot order") || len(vms) == 0 {
+		return false
+	}
+	if vms[0].Config["scsi0"] == "" {
+		return t.remove(vms[0])
+	}
+	return t.cluster.SetVMConfig(vms[0].VMID, "boot", "order=scsi0") == nil
+}
+
+func (t turn) removeEmpty(a *ask) bool {
+	empty := t.named(a.err, func(m *machine) bool { return m.byHand && m.Config["name"] == "" && m.Config["lock"] == "" })
+	return strings.Contains(a.err.Error(), "restore") && len(empty) > 0 && t.remove(empty[0])
 }
 
 func (t turn) unprotect(a *ask) bool {
@@ -295,10 +314,17 @@ func nothingLeaks(j judge, d dice) {
 			if v.home != nil {
 				last = v.dropped
 			}
-			excused := last.call == nil || j.task(last.upid).ExitStatus == "unexpected status" || (v.home != nil && v.Node != "" && v.Node != v.home.Node)
-			j.require(excused, "%v is left by %v", v, last)
+			leftBehind := v.home != nil && v.Node != "" && v.Node != v.home.Node // by HA
+			killed := j.task(last.upid).ExitStatus == "unexpected status"
+			j.require(last.call == nil || killed || leftBehind || (v.home != nil && !last.call.couldConfirm()), "%v is left by %v", v, last)
 		}
 	}
+}
+
+// couldConfirm reports whether a call was there to see that a volume is gone. Once the config that named the volume is
+// gone, only that call or its Progress knows of it.
+func (c *call) couldConfirm() bool {
+	return c.style != withoutProgress && !slices.ContainsFunc(c.asks, func(a *ask) bool { return a.err != nil })
 }
 
 // straySnippet finds what Leaks does not: the simulator takes snippets for an administrator's files.

@@ -39,7 +39,7 @@ func stoppedOnlyWithLeave(j judge, r request) {
 		return
 	}
 	j.require(a.settings.Off || a.settings.AllowRestart, "%v stops VM %d, which its spec does not allow", r.call, m.VMID)
-	j.require(a.settings.Mistake == "", "%v stops VM %d for a spec that cannot work (%s)", r.call, m.VMID, a.settings.Mistake)
+	j.require(!a.settings.unworkable(), "%v stops VM %d for a spec that cannot work (%s)", r.call, m.VMID, a.settings.Mistake)
 }
 
 func volumesInUseStay(j judge, ch change) {
@@ -57,6 +57,7 @@ func volumesInUseStay(j judge, ch change) {
 			ours := c.about(m.id) != nil || (c.kind == sweepCall && m.id.owner == c.process.owner)
 			switch {
 			case since.IsZero() || v.VMID == m.VMID: // Proxmox frees a VM's own disk before it saves the config
+			case v.isData() && since.Before(v.madeAt): // it names an earlier volume, which is gone
 			case ours && (m.discarded() || (c.kind == destroyCall && m.marked)):
 			case j.wasDown(m.Node, c.stepBegan): // nobody can read its config
 			default:

@@ -52,7 +52,7 @@ func doneIsTrue(j judge, c *call, a *ask) {
 	}
 	vmid := a.vm.Ref.ID
 	look := c.readAt[vmid].Add(-time.Second)
-	if look.Before(c.stepBegan) {
+	if look.Before(c.stepBegan) || len(c.asks) > 1 { // a fleet's result may be as old as its call
 		look = c.stepBegan
 	}
 	if j.touchedSince(look, func(t touch) bool { return t.call != c && t.vm != nil && t.vm.VMID == vmid }) {
@@ -67,7 +67,7 @@ func doneIsTrue(j judge, c *call, a *ask) {
 		return other != m && other.id == m.id && other.kept() && other.marked && other.markSince.Before(c.began)
 	})
 	j.require(len(twins) == 0, "%v returns VM %d, and %v has the same mark", c, vmid, vmids(twins))
-	j.require(a.settings.Mistake == "" || a.settings.Mistake == "template", "%v is done with a spec that cannot work", c)
+	j.require(!a.settings.unworkable(), "%v is done with a spec that cannot work", c)
 	differences := j.differences(m, a.settings)
 	j.require(len(differences) == 0, "%v is done, and VM %d differs in %v", c, vmid, differences)
 }

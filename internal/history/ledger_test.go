@@ -75,7 +75,8 @@ type volumeKey struct{ node, id string }
 
 type volume struct {
 	proxmoxtest.Volume
-	made author
+	made   author
+	madeAt time.Time
 	// home is the last VM that both owned it and referred to it, and dropped is who ended that.
 	home    *machine
 	dropped author
@@ -183,7 +184,7 @@ func (l *ledger) applyVolumes(ch *change, now []proxmoxtest.Volume) {
 		key := volumeKey{seen.Node, seen.ID}
 		v := before[key]
 		if v == nil || (v.isData() && v.Contents != seen.Contents) {
-			v = &volume{made: ch.author}
+			v = &volume{made: ch.author, madeAt: ch.at}
 			ch.added = append(ch.added, v)
 		} else {
 			delete(before, key)

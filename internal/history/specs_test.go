@@ -131,6 +131,9 @@ func mistakes() []string {
 	return []string{"bridge", "storage", "cpu", "cores", "root only", "unknown key", "template", "memory"}
 }
 
+// unworkable leaves out a wrong template, which an adopted VM does not need.
+func (s settings) unworkable() bool { return s.Mistake != "" && s.Mistake != "template" }
+
 // nextSettings is what the subject's next call asks for.
 func (s *subject) nextSettings(d dice) settings {
 	switch n := d.IntN(100); {
