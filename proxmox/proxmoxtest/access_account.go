@@ -1,6 +1,7 @@
 package proxmoxtest
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -95,7 +96,9 @@ func (c *Cluster) AddUser(u User) error {
 	if err != nil {
 		return fmt.Errorf("proxmoxtest: user %q: %w", u.Name, err)
 	}
-	c.access.users[u.Name] = &user{password: u.Password, totpKey: key}
+	account := cmp.Or(c.access.users[u.Name], &user{})
+	account.password, account.totpKey, account.lastStep = u.Password, key, 0
+	c.access.users[u.Name] = account
 	return nil
 }
 
@@ -154,7 +157,11 @@ func (a *access) setACL(at string, entry aclEntry, present bool) {
 
 func (a *access) removeToken(id string) {
 	delete(a.tokens, id)
+	a.revoke(func(e aclEntry) bool { return e.subject == id })
+}
+
+func (a *access) revoke(matches func(aclEntry) bool) {
 	for at, entries := range a.acl {
-		a.acl[at] = slices.DeleteFunc(entries, func(e aclEntry) bool { return e.subject == id })
+		a.acl[at] = slices.DeleteFunc(entries, matches)
 	}
 }

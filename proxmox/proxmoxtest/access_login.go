@@ -94,6 +94,8 @@ func (a *access) verifyToken(text string) (string, error) {
 		return "", unauthorizedf("'%s' is not a valid token ID - not able to split into user and token parts", id)
 	case a.users[owner] == nil:
 		return "", unauthorizedf("no such user ('%s')", owner)
+	case a.users[owner].refusal(owner) != nil:
+		return "", a.users[owner].refusal(owner)
 	case t == nil:
 		return "", unauthorizedf("no such token '%s' for user '%s'", name, owner)
 	case t.expires != 0 && t.expires < time.Now().Unix():
@@ -129,11 +131,13 @@ func (a *access) ticketHolder(ticket string) (holder string, valid bool) {
 	return holder, true
 }
 
-func refuseTokens(r *request) error {
-	if _, token := credentials(r.header); token != "" {
-		return deniedf("URI '/access/ticket' not available with API token, need proper ticket.\n")
+func refuseTokens(path string) func(*request) error {
+	return func(r *request) error {
+		if _, token := credentials(r.header); token != "" {
+			return deniedf("URI '%s' not available with API token, need proper ticket.\n", path)
+		}
+		return nil
 	}
-	return nil
 }
 
 func (c *Cluster) createTicket(r *request) (any, error) {
@@ -162,7 +166,7 @@ func (c *Cluster) createTicket(r *request) (any, error) {
 // admit returns whom the new ticket is for: the user, the user's challenge, or nobody.
 func (a *access) admit(name string, r *request) string {
 	u, password := a.users[name], r.text("password")
-	if u == nil {
+	if u == nil || u.refusal(name) != nil {
 		return ""
 	}
 	var admitted bool

@@ -4,34 +4,28 @@ import (
 	"cmp"
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 )
 
 func accessRoutes() []route {
-	const tokenPath = "/access/users/{userid}/token/{tokenid}"
 	login := params{
 		"username": stringParam().maxLen(64).required(), "password": stringParam().required(),
 		"realm": stringParam().maxLen(32), "otp": stringParam(), "tfa-challenge": stringParam(), "new-format": boolParam(),
 	}
 	acl := params{
 		"path": stringParam().required(), "roles": listParam().required(), "users": listParam(), "tokens": listParam(),
-		"propagate": boolParam(), "delete": boolParam(),
+		"groups": listParam(), "propagate": boolParam(), "delete": boolParam(),
 	}
-	return []route{
-		{method: "POST", path: "/access/ticket", allow: refuseTokens, params: login, handle: (*Cluster).createTicket},
+	return slices.Concat([]route{
+		{method: "POST", path: "/access/ticket", allow: refuseTokens("/access/ticket"), params: login, handle: (*Cluster).createTicket},
 		{method: "GET", path: "/access/permissions", handle: (*Cluster).listPermissions,
 			params: params{"path": stringParam(), "userid": stringParam()}},
 		{method: "PUT", path: "/access/acl", allow: needs("{path}", "Permissions.Modify"), params: acl,
 			handle: (*Cluster).updateACL},
-		{method: "POST", path: "/access/roles", allow: needs("/access", "Sys.Modify"), handle: (*Cluster).createRole,
-			params: params{"roleid": stringParam().required(), "privs": listParam()}},
-		{method: "DELETE", path: "/access/roles/{roleid}", allow: needs("/access", "Sys.Modify"),
-			handle: (*Cluster).deleteRole},
-		{method: "POST", path: tokenPath, allow: mayManageTokens, handle: (*Cluster).createToken,
-			params: params{"comment": stringParam(), "expire": intParam().atLeast(0), "privsep": boolParam()}},
-		{method: "DELETE", path: tokenPath, allow: mayManageTokens, handle: (*Cluster).deleteToken},
-	}
+		{method: "GET", path: "/access/acl", handle: (*Cluster).listACL},
+	}, userRoutes(), groupRoutes(), roleRoutes(), tokenRoutes())
 }
 
 // privilegesAt maps each privilege that is held to whether it propagates.
@@ -74,11 +68,41 @@ func (c *Cluster) listPermissions(r *request) (any, error) {
 	return all, nil
 }
 
+func (c *Cluster) listACL(r *request) (any, error) {
+	rows := []object{}
+	for _, at := range slices.Sorted(maps.Keys(c.access.acl)) {
+		if !r.can("/access", "Sys.Audit") && !r.can(at, "Permissions.Modify") {
+			continue
+		}
+		for _, e := range c.access.acl[at] {
+			kind := "user"
+			name, isGroup := strings.CutPrefix(e.subject, groupMark)
+			if isGroup {
+				kind = "group"
+			} else if strings.Contains(name, "!") {
+				kind = "token"
+			}
+			rows = append(rows, object{"path": at, "type": kind, "ugid": name, "roleid": e.role, "propagate": flag(e.propagate)})
+		}
+	}
+	return rows, nil
+}
+
+// aclPath matches the trees in which a role can be granted. The real server also limits their depth.
+var aclPath = regexp.MustCompile(`^/((access|mapping|nodes|pool|sdn|storage|vms)(/[\w.-]+)*)?$`)
+
 func (c *Cluster) updateACL(r *request) (any, error) {
 	a := &c.access
 	subjects, roles := splitList(r.text("users")+","+r.text("tokens")), splitList(r.text("roles"))
+	for _, group := range splitList(r.text("groups")) {
+		subjects = append(subjects, groupMark+group)
+	}
 	if len(subjects) == 0 {
-		return nil, badParam("users", "either 'users', 'groups' or 'tokens' is required.")
+		const fault = "either 'users', 'groups' or 'tokens' is required."
+		return nil, badParams(map[string]string{"users": fault, "groups": fault, "tokens": fault})
+	}
+	if !r.flag("delete") && !aclPath.MatchString(path.Clean("/"+r.text("path"))) {
+		return nil, badParam("path", "invalid ACL path '%s'", r.text("path"))
 	}
 	for _, role := range roles {
 		if _, known := a.roles[role]; !known {
@@ -86,8 +110,8 @@ func (c *Cluster) updateACL(r *request) (any, error) {
 		}
 	}
 	for _, subject := range subjects {
-		if a.users[subject] == nil && a.tokens[subject] == nil {
-			return nil, failf("ACL update failed: user '%s' does not exist", subject)
+		if err := a.checkSubject(subject); err != nil {
+			return nil, failf("ACL update failed: %v", err)
 		}
 	}
 	for _, subject := range subjects {
@@ -98,61 +122,15 @@ func (c *Cluster) updateACL(r *request) (any, error) {
 	return nil, nil
 }
 
-func (c *Cluster) createRole(r *request) (any, error) {
-	name, privileges := r.text("roleid"), splitList(r.text("privs"))
-	if err := addEach(privileges, c.access.checkPrivilege); err != nil {
-		return nil, badParam("privs", "invalid format - %v\n", err)
+func (a *access) checkSubject(subject string) error {
+	switch group, isGroup := strings.CutPrefix(subject, groupMark); {
+	case isGroup && !a.groups[group]:
+		return failf("group '%s' does not exist", group)
+	case strings.Contains(subject, "!"):
+		_, err := a.token(subject)
+		return err
+	case !isGroup && a.users[subject] == nil:
+		return failf("user '%s' does not exist", subject)
 	}
-	if _, exists := c.access.roles[name]; exists {
-		return nil, failf("create role failed: role '%s' already exists", name)
-	}
-	c.access.roles[name] = privileges
-	return nil, nil
-}
-
-func (c *Cluster) deleteRole(r *request) (any, error) {
-	name := r.text("roleid")
-	if _, builtIn := builtInRoles(c.version)[name]; builtIn {
-		return nil, failf("auto-generated role '%s' cannot be deleted", name)
-	}
-	if _, exists := c.access.roles[name]; !exists {
-		return nil, failf("delete role failed: role '%s' does not exist", name)
-	}
-	delete(c.access.roles, name)
-	return nil, nil
-}
-
-func mayManageTokens(r *request) error {
-	if r.user == r.text("userid") {
-		return nil
-	}
-	return r.require("/access/groups", "User.Modify")
-}
-
-func (c *Cluster) createToken(r *request) (any, error) {
-	id := r.text("userid") + "!" + r.text("tokenid")
-	if c.access.users[r.text("userid")] == nil {
-		return nil, failf("no such user ('%s')", r.text("userid"))
-	}
-	if c.access.tokens[id] != nil {
-		return nil, badParam("tokenid", "Token already exists.")
-	}
-	t := &token{secret: newSecret(), separated: r.flagOr("privsep", true), expires: int64(r.number("expire"))}
-	c.access.tokens[id] = t
-	info := object{"privsep": 1}
-	for _, name := range []string{"privsep", "expire", "comment"} {
-		if r.has(name) {
-			info[name] = r.text(name)
-		}
-	}
-	return object{"full-tokenid": id, "value": t.secret, "info": info}, nil
-}
-
-func (c *Cluster) deleteToken(r *request) (any, error) {
-	id := r.text("userid") + "!" + r.text("tokenid")
-	if c.access.tokens[id] == nil {
-		return nil, failf("no such token '%s' for user '%s'", r.text("tokenid"), r.text("userid"))
-	}
-	c.access.removeToken(id)
-	return nil, nil
+	return nil
 }

@@ -15,6 +15,7 @@ type access struct {
 	users  map[string]*user
 	tokens map[string]*token
 	roles  map[string][]string
+	groups map[string]bool
 	// acl holds, by path, who has which role there.
 	acl map[string][]aclEntry
 	// key signs tickets, and serial numbers the tokens and roles that tests add.
@@ -32,17 +33,24 @@ type user struct {
 	totpKey  []byte
 	// lastStep is the time step of the last code that was accepted.
 	lastStep int64
+
+	disabled bool
+	expires  int64
+	groups   []string
+	texts    map[string]string
 }
 
 type token struct {
 	secret    string
 	separated bool
 	expires   int64
+	comment   string
 }
 
 func newAccess(v Version) access {
 	return access{
 		users: map[string]*user{}, tokens: map[string]*token{}, roles: builtInRoles(v), acl: map[string][]aclEntry{},
+		groups: map[string]bool{},
 	}
 }
 
@@ -77,30 +85,40 @@ func builtInRoles(v Version) map[string][]string {
 		"PVESysAdmin":     {"Sys.Audit", "Sys.Console", "Sys.Syslog"},
 		"PVEUserAdmin":    {"Group.Allocate", "Realm.AllocateUser", "User.Modify"},
 	}
-	all := strings.Fields("Permissions.Modify Realm.Allocate Sys.AccessNetwork Sys.Incoming Sys.Modify Sys.PowerMgmt")
-	all = append(all, slices.Concat(slices.Collect(maps.Values(roles))...)...)
+	rootsOwn := strings.Fields("Permissions.Modify Realm.Allocate Sys.AccessNetwork Sys.Incoming Sys.Modify Sys.PowerMgmt")
+	all := slices.Concat(append(slices.Collect(maps.Values(roles)), rootsOwn)...)
 	slices.Sort(all)
 	roles["Administrator"] = slices.Compact(all)
+	roles["PVEAdmin"] = slices.DeleteFunc(slices.Clone(roles["Administrator"]), func(name string) bool {
+		return name == "Mapping.Modify" || slices.Contains(rootsOwn, name)
+	})
 	return roles
 }
 
 func vmPath(vmid int) string { return "/vms/" + strconv.Itoa(vmid) }
 
-// rolesAt walks down a path. The roles given at one level replace those inherited from above.
+// rolesAt walks down a path. The roles given at one level replace those inherited from above, and a user's own
+// replace those of its groups.
 func (a *access) rolesAt(subject, path string) []aclEntry {
 	var found []aclEntry
 	for end := 1; end <= len(path); end++ {
 		if end > 1 && end < len(path) && path[end] != '/' {
 			continue
 		}
-		var level []aclEntry
+		var own, ofGroups []aclEntry
 		for _, e := range a.acl[path[:end]] {
-			if e.subject == subject && (e.propagate || end == len(path)) {
-				level = append(level, e)
+			switch group, isGroup := strings.CutPrefix(e.subject, groupMark); {
+			case !e.propagate && end < len(path):
+			case e.subject == subject:
+				own = append(own, e)
+			case isGroup && a.users[subject] != nil && slices.Contains(a.users[subject].groups, group):
+				ofGroups = append(ofGroups, e)
 			}
 		}
-		if level != nil {
-			found = level
+		if own != nil {
+			found = own
+		} else if ofGroups != nil {
+			found = ofGroups
 		}
 	}
 	return found

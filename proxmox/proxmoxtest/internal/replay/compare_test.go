@@ -178,7 +178,10 @@ func (b *bindings) diffLists(at string, want, got []any) (differences []string) 
 			}
 			return ""
 		}
-		for _, name := range []string{"volid", "key", "id", "storage", "vmid"} {
+		if grantee := field(row, "ugid"); grantee != nil {
+			return fmt.Sprint(field(row, "path"), grantee, field(row, "roleid"))
+		}
+		for _, name := range []string{"volid", "key", "id", "storage", "vmid", "roleid", "tokenid"} {
 			if value := field(row, name); value != nil {
 				return generated.ReplaceAllString(fmt.Sprint(value), "#")
 			}

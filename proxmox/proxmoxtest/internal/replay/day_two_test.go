@@ -16,7 +16,7 @@ import (
 )
 
 // dayTwoScenarios were recorded on one node, and on 9.1 only.
-var dayTwoScenarios = []string{"vm-backup-restore", "disk-reassign", "disk-foreign-owner", "download-compressed"}
+var dayTwoScenarios = []string{"vm-backup-restore", "disk-reassign", "disk-foreign-owner", "download-compressed", "access-admin"}
 
 func TestTheSimulatorAnswersAsRecordedOnDayTwo(t *testing.T) {
 	for _, scenario := range dayTwoScenarios {
