@@ -40,9 +40,10 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 		"disks":              pure,
 		"cloudinit":          pure,
 		"placement":          pure,
-		"internal/wire":      {"internal/transport"},
+		"internal/wire":      {"internal/transport", "internal/propstr"},
 		"internal/transport": nil,
 	}
+	belowGenerated := []string{"proxmox/api/internal/call", "proxmox/api", "proxmox", "disks", "internal/wire", "internal/transport"}
 	soleImporter := map[string]string{"github.com/go-resty/": "internal/transport", "golang.org/x/crypto/ssh": "proxmox/snippets"}
 
 	for line := range strings.Lines(goTool(t, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
@@ -56,6 +57,8 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 				assert.Contains(t, below, imported, "%s imports it", name)
 			case ours && strings.HasPrefix(name, "proxmox/proxmoxtest"):
 				assert.True(t, strings.HasPrefix(imported, "proxmox/proxmoxtest/"), "the simulator imports %s", imported)
+			case ours && strings.HasPrefix(name, "proxmox/api"):
+				assert.Contains(t, belowGenerated, imported, "%s imports it", name)
 			case ours && strings.HasPrefix(name, "examples/"):
 				assert.NotContains(t, imported, "internal/", "%s could not be copied", name)
 			case strings.HasPrefix(name, inner): // without a context it cannot make a request

@@ -3,6 +3,7 @@ package proxmox
 import (
 	"fmt"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -84,6 +85,9 @@ var wordings = []wording{
 	missing(ObjectNode, `no such cluster node|hostname lookup '[^']*' failed`),
 	missing(ObjectTask, `no such task`),
 	missing(ObjectOther, `no such ((?i:ipset)|alias|security group)|(bridge|vnet|ID) '[^']*' does not exist`),
+	// These are for proxmox/api. The anchor keeps out a failure that only mentions such an object.
+	missing(ObjectOther, `^(\w+ \w+ failed: )?((user|group|role|domain|sdn|sdn subnet|status server entry) '[^']*' does not exist|`+
+		`no such (user|token|group|server|job|(vzdump|replication|realm-sync) job)\b|mapping '[^']*' not found)`),
 
 	// These are about arguments, but come as a 500. A rule's faults may include "already used".
 	refused(ErrInvalid, `Rule '[^']*' is invalid|cannot use (unmanaged resource|non-exist[ae]nt node)`, ""),
@@ -136,6 +140,10 @@ func (e *Error) classify() {
 	}
 	if strings.Contains(text, "!= root@pam") {
 		e.mark(ErrRootOnly, "this needs a password login as root@pam")
+	}
+	// A refused login's "no such user" is about the caller, and not about what was asked for.
+	if e.Status == http.StatusUnauthorized && strings.HasPrefix(text, "no such") {
+		return
 	}
 	// The guest's own words, such as a file that "already exists", say nothing about the cluster.
 	if strings.HasPrefix(text, "Agent error") {

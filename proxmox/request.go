@@ -18,7 +18,8 @@ import (
 // below /api2/json, such as "/nodes/pve1/dns". The reply's data is decoded into out as by [json.Unmarshal], unless
 // out is nil; for a task, pass a *[UPID].
 //
-// Proxmox sends many numbers as strings, and [json.Number] takes both. Send booleans as 1 and 0.
+// Proxmox sends booleans as 0 and 1, and many numbers as strings, so a bool, a number or a string in out takes any of
+// the three. Send booleans as 1 and 0. The packages below proxmox/api have a typed method for every endpoint.
 func (c *Client) Do(ctx context.Context, method, path string, params url.Values, out any) error {
 	if generated, ok := out.(*wire.Call); ok { // from proxmox/api; no other module can make one
 		_, err := c.send(ctx, generated.Path, generated.Request, generated.Out)
@@ -38,6 +39,9 @@ func (c *Client) Do(ctx context.Context, method, path string, params url.Values,
 	}
 	p := wire.ParsePath(path)
 	req := transport.Request{Method: method, Params: params, Once: strings.HasSuffix(p.Text, "/agent/exec-status")}
+	if out != nil {
+		out = wire.Tolerant(out)
+	}
 	_, err := c.send(ctx, p, req, out)
 	return err
 }

@@ -2,15 +2,14 @@ package proxmox
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/pvekit/pvekit/internal/transport"
+	"github.com/pvekit/pvekit/internal/wire"
 )
 
 // checkBody finds a wrong Size by reading one byte.
@@ -38,29 +37,17 @@ func (u *uploader) sha256(ctx context.Context) (Checksum, error) {
 	return Checksum(hex.EncodeToString(hash.Sum(nil))), nil
 }
 
-// stream frames the file in the one shape that the server's parser always takes: a single part named "filename"
-// whose headers come in one write, an unquoted boundary, and no line end after the last boundary, which could start
-// a second task that deletes the file. The other fields go in the query, where their order does not matter.
 func (u *uploader) stream(progress UploadProgress) *transport.Stream {
-	boundary := rand.Text()
-	head := "--" + boundary + "\r\n" +
-		`Content-Disposition: form-data; name="filename"; filename="` + u.Name + "\"\r\n" +
-		"Content-Type: application/octet-stream\r\n\r\n"
-	tail := "\r\n--" + boundary + "--"
 	report := func(sent int64) error {
 		if progress.Sent = sent; u.Progress != nil {
 			u.Progress(progress)
 		}
 		return nil
 	}
-	return &transport.Stream{
-		ContentType: "multipart/form-data; boundary=" + boundary,
-		Length:      int64(len(head)) + u.Size + int64(len(tail)),
-		Open: func() io.Reader {
-			_ = report(0)
-			return io.MultiReader(strings.NewReader(head), u.file(report), strings.NewReader(tail))
-		},
-	}
+	return wire.FileStream(u.Name, u.Size, func() io.Reader {
+		_ = report(0)
+		return u.file(report)
+	})
 }
 
 // fileReader reads exactly the upload's bytes.

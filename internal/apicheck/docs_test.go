@@ -20,7 +20,7 @@ import (
 
 const root = "../.."
 
-var publicPackages = strings.Fields(`cloudinit disks placement proxmox proxmox/guest proxmox/provision
+var publicPackages = strings.Fields(`cloudinit disks placement proxmox proxmox/api proxmox/guest proxmox/provision
 	proxmox/proxmoxtest proxmox/snippets`)
 
 // documented is a package as its documentation shows it.
@@ -98,7 +98,7 @@ func TestTheContextComesFirstAndOptionsLastByValue(t *testing.T) {
 
 func TestNoSourceFileHasMoreThan500Lines(t *testing.T) {
 	require.NoError(t, filepath.WalkDir(root, func(path string, _ fs.DirEntry, err error) error {
-		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
+		if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") || strings.HasSuffix(path, "_gen.go") {
 			return err
 		}
 		source, err := os.ReadFile(path)

@@ -84,6 +84,9 @@ func (r *Reply) DecodeRequired(out any) error {
 }
 
 func (r *Reply) decode(out any) (null bool, err error) {
+	if read, ok := out.(BodyFunc); ok {
+		return false, read(r.Body)
+	}
 	if err := r.checkEnvelope(); err != nil {
 		return false, err
 	}

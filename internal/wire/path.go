@@ -83,3 +83,25 @@ func ParsePath(text string) Path {
 	}
 	return p
 }
+
+// RoutePath fills in a route such as /nodes/{node}/status, with one argument for each pair of braces.
+func RoutePath(route string, args ...string) Path {
+	var p Path
+	parts := strings.Split(route, "/")[1:]
+	for i, part := range parts {
+		if !strings.HasPrefix(part, "{") {
+			p = p.Join(part)
+			continue
+		}
+		switch {
+		case i == 1 && parts[0] == "nodes":
+			p = NodePath(args[0])
+		case i == len(parts)-1 && (part == "{volume}" || part == "{cidr}"): // the server joins what follows
+			p = p.JoinSlashed(args[0])
+		default:
+			p = p.Join(args[0])
+		}
+		args = args[1:]
+	}
+	return p
+}

@@ -13,9 +13,13 @@ import (
 // Perl does not tell numbers from strings, so a field's JSON type depends on how the server last used it. These
 // types take either, and null or an empty string as zero. Their errors quote no value: it might be a secret.
 type (
-	Int    int64
-	Float  float64
-	Bool   bool
+	// Int is a whole number.
+	Int int64
+	// Float is any number.
+	Float float64
+	// Bool is a boolean.
+	Bool bool
+	// String is text.
 	String string
 )
 
