@@ -3,6 +3,7 @@ package compat
 import (
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -98,6 +99,10 @@ func (u upgrade) test(t *testing.T) {
 // requireFinishes checks that finish completes the VM that the release began, and does not begin again.
 func (u upgrade) requireFinishes(w *world, want []string, finish func() error) {
 	begun := w.managed()
+	if failed, ok := failedFirstBoot(begun); ok && u.scenario == program.Recreated {
+		w.requireKept(failed, finish())
+		return
+	}
 	require.NoError(w, finish())
 	require.Equal(w, want, w.outcome())
 	for _, vm := range begun {
@@ -107,6 +112,32 @@ func (u upgrade) requireFinishes(w *world, want []string, finish func() error) {
 		}
 	}
 	require.Empty(w, w.drift())
+}
+
+// failedFirstBoot finds a VM of the first attempt that may have booted, and whose mark does not say when.
+func failedFirstBoot(vms []proxmoxtest.VM) (proxmoxtest.VM, bool) {
+	for _, vm := range vms {
+		m := mark(vm)
+		if m["built"] == "1" && m["deadline"] == "" && (m["boot"] == "1" || m["state"] == "discarded") {
+			return vm, true
+		}
+	}
+	return proxmoxtest.VM{}, false
+}
+
+// requireKept checks the careful reading of such a mark: the VM may be old and in use, so it is not given up.
+func (w *world) requireKept(vm proxmoxtest.VM, err error) {
+	require.NoError(w, w.Idle(w.ctx))
+	if len(w.managed()) == 0 || w.workload().Config["smbios1"] != vm.Config["smbios1"] {
+		destroys := slices.DeleteFunc(w.Tasks(), func(task proxmoxtest.Task) bool { return task.Type != "qmdestroy" })
+		require.Len(w, destroys, 1)
+		require.True(w, !vm.Running && mark(vm)["state"] == "discarded", "only a destroy that the release has sent may remove it")
+		return
+	}
+	require.Equal(w, "kept", mark(w.workload())["state"])
+	if err != nil {
+		require.ErrorContains(w, err, "VM "+strconv.Itoa(vm.VMID))
+	}
 }
 
 // drift lists every way in which today's code treats the VMs on the cluster as other than finished.
@@ -168,8 +199,13 @@ func testRollbackGoesOn(t *testing.T, old release) {
 		s.run(t, fmt.Sprint("progress of call ", nth), func(w *world) {
 			progress, _, err := w.reconcile(old, "", nth)
 			require.NoError(w, err)
+			failed, booted := failedFirstBoot(w.managed())
 			_, _, err = w.reconcile(today(), progress, untilItEnds)
 			require.Error(w, err)
+			if booted {
+				w.requireKept(failed, err)
+				return
+			}
 			assert.Equal(w, []string{"0 seed files"}, w.outcome())
 		})
 	}

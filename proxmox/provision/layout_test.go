@@ -26,3 +26,17 @@ func TestTheEngineKnowsNothingOfQEMU(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyStepsThatPassTheGateStopOrDestroy(t *testing.T) {
+	files, err := filepath.Glob("*.go")
+	require.NoError(t, err)
+	var senders []string
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		if !strings.HasSuffix(file, "_test.go") && regexp.MustCompile(`VMs\.(Stop|Shutdown|Reboot|Reset|Destroy)\(`).Match(text) {
+			senders = append(senders, file)
+		}
+	}
+	assert.Equal(t, []string{"vm_destroy.go", "vm_power.go"}, senders, "use powerStep or remove, whose steps have a harm")
+}

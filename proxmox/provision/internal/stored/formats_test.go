@@ -3,6 +3,7 @@ package stored
 import (
 	"flag"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -95,4 +96,21 @@ func TestWindowsStayAsStored(t *testing.T) {
 	free := func(int) bool { return false }
 	assert.Equal(t, []int{304996, 304997, 304998, 304999, 305000, 305001, 305002, 305003}, Range{100_000, 999_999}.Window(Identity{"prod", "web-1"}, free))
 	assert.Equal(t, []int{101, 102, 103, 104, 100}, Range{100, 104}.Window(Identity{"prod", "web-1"}, free))
+}
+
+func TestTheMarksLaterFieldsOpenWhole(t *testing.T) {
+	const line = "pvekit/1 owner=prod name=web-1 vmid=100 state=kept seed-uuid=6f9619ff seed-macs=0-bc2411000001_2-bc2411000002 " +
+		"seed-password=0a1b2c3d4e5f deadline=1700000000 restarting=1 restarts=aa-1700000000_bb-1700000100_aa-1700000200 volumes=1 " +
+		"detached=0a1b2c3d4e5f undo.bios= undo.cores=2 volume.scsi1=ceph%3Avm-100-disk-1"
+	m, _, err := ParseMark(line)
+	require.NoError(t, err)
+	assert.Empty(t, m.unknown)
+	assert.Equal(t, line, m.String())
+	assert.Equal(t, map[string]string{"bios": "", "cores": "2"}, m.Undo)
+	assert.EqualValues(t, "ceph:vm-100-disk-1", m.Volumes["scsi1"])
+	assert.Equal(t, "bc:24:11:00:00:02", m.SeedMACs.Map()[2].String())
+	assert.Equal(t, m.SeedMACs, MACsOf(m.SeedMACs.Map()))
+	assert.Equal(t, 2, m.Restarts.Count("aa", time.Unix(1700000000, 0)))
+	assert.Equal(t, 1, m.Restarts.Count("aa", time.Unix(1700000001, 0)))
+	assert.EqualValues(t, "aa-1700000200_cc-1700000300", m.Restarts.With("cc", time.Unix(1700000300, 0), time.Unix(1700000150, 0)))
 }

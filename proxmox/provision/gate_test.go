@@ -1,0 +1,229 @@
+package provision_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
+	"github.com/pvekit/pvekit/proxmox/provision"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+func TestEnsureNeverRecreatesAnOldVMAfterAPowerCycle(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestHealthy, proxmoxtest.GuestRuncmdFailed)), func(w *world) {
+		w.killAfter(http.MethodPost, startPath, web(recreating(1)))
+		time.Sleep(time.Hour)
+		old := w.only()
+		w.stopByHand(proxmox.VMRef{Node: old.Node, ID: old.VMID})
+		_, err := w.provisioner().Ensure(w.ctx, web(recreating(1)))
+		assert.ErrorIs(w, err, guest.ErrFailed)
+		assert.Equal(w, old.Config["smbios1"], w.only().Config["smbios1"])
+	})
+}
+
+func TestEnsureKeepsADiscardedVMThatNobodyRemovedInTime(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent)), func(w *world) {
+		ctx, p, kill := w.mortal()
+		w.AddFault(proxmoxtest.Fault{Path: clonePath, Nth: 2, After: true, Hook: func(proxmoxtest.Request) { kill() }})
+		_, err := p.Ensure(ctx, web(recreating(1)))
+		require.ErrorIs(w, err, context.Canceled)
+		require.Len(w, w.made(), 2)
+		first := w.made()[0]
+		require.Contains(w, first.Config["description"], "state=discarded")
+
+		time.Sleep(time.Hour)
+		assert.Equal(w, first.VMID, w.ensure(web()).Ref.ID)
+		assert.Equal(w, 1, w.only().Boots)
+		w.requireTidy()
+	})
+}
+
+func TestReconcileDoesNotRollBackWithProgressFromLongAgo(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent)), func(w *world) {
+		spec := web(rollingBack, recreating(0))
+		var status provision.Status
+		var err error
+		for status.Phase != provision.PhaseBooting {
+			time.Sleep(status.RetryAfter)
+			status, err = w.provisioner().Reconcile(w.ctx, spec, status.Progress)
+			require.NoError(w, err)
+		}
+		time.Sleep(time.Hour)
+		for err == nil {
+			status, err = w.provisioner().Reconcile(w.ctx, spec, status.Progress)
+		}
+		assert.True(w, provision.IsPermanent(err))
+		assert.True(w, w.only().Running)
+	})
+}
+
+func TestEnsureDoesNotRemoveADuplicateThatSomeoneHasStarted(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		used := marked(101, "new")
+		used.Running = true
+		require.NoError(w, errors.Join(w.AddVM(marked(100, "kept")), w.AddVM(used)))
+		_, err := w.provisioner().Ensure(w.ctx, web(within(100, 103)))
+		assert.ErrorIs(w, err, provision.ErrDuplicate)
+		assert.Empty(w, writes(w.Requests()))
+	})
+}
+
+func TestDestroyLooksAgainBeforeItRepeatsARequest(t *testing.T) {
+	for _, request := range [][2]string{{http.MethodPost, "/nodes/*/qemu/*/status/stop"}, {http.MethodDelete, destroyPath}} {
+		inWorld(t, demo(), func(w *world) {
+			vmid := w.ensure(web()).Ref.ID
+			var taken proxmoxtest.VM
+			w.AddFault(proxmoxtest.Fault{
+				Method: request[0], Path: request[1], Nth: 1, Status: 595, Message: "No route to host",
+				Hook: func(proxmoxtest.Request) { taken = w.takeOver(vmid, withOtherOwner) },
+			})
+			require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+			w.requireUntouched(taken)
+		})
+	}
+}
+
+func TestDestroyReadsTheMarkAfterItsSlowChecks(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vmid := w.ensure(web(poweredOff)).Ref.ID
+		var taken proxmoxtest.VM
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks", Nth: 1, Hook: func(proxmoxtest.Request) { taken = w.takeOver(vmid, withOtherOwner) }})
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		w.requireUntouched(taken)
+	})
+}
+
+func TestNoCallDeletesAVolumeThatAnotherVMUses(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web(withDataDisk)).Ref
+		volume := w.volumeIn(ref, "scsi1")
+		borrower := proxmoxtest.VM{VMID: 100, Node: "pve4", Config: map[string]string{"name": "borrower"}}
+		require.NoError(w, errors.Join(w.AddVM(borrower), w.SetVMConfig(100, "scsi3", volume)))
+
+		destroyErr := w.provisioner().Destroy(w.ctx, web())
+		_, moveErr := w.provisioner().Ensure(w.ctx, web(withDataDisk, func(s *provision.Spec) { s.Disks[1].Storage = "local-lvm" }))
+		_, removeErr := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) {
+			s.Disks = append(s.Disks, disks.Want{Slot: "scsi1", Volume: disks.VolumeID(volume), Remove: disks.Destroy})
+		}))
+		for _, err := range []error{destroyErr, moveErr, removeErr} {
+			assert.ErrorIs(w, err, provision.ErrVolumeInUse)
+			assert.ErrorContains(w, err, "VM 100 on pve4 (borrower)")
+		}
+		_, exists := w.Volume("", volume)
+		assert.True(w, exists)
+		assert.True(w, w.vm(ref).Running)
+	})
+}
+
+func TestEnsureTakesNoVMIDThatOwnsVolumes(t *testing.T) {
+	const claim = "ceph:vm-9999-pvc-data"
+	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Volumes = []proxmoxtest.Volume{{ID: claim, SizeBytes: 1 << 30}} }), func(w *world) {
+		assert.Equal(w, 9998, w.ensure(web(within(9998, 9999))).Ref.ID)
+		_, err := w.provisioner().Ensure(w.ctx, web(named("web-2"), within(9998, 9999)))
+		assert.ErrorIs(w, err, provision.ErrRangeFull)
+		assert.ErrorContains(w, err, claim)
+	})
+}
+
+func TestEnsureDeletesALeftoverCloudInitDriveOnlyWhereItMust(t *testing.T) {
+	leftover := func(cfg *proxmoxtest.Config) {
+		cfg.Volumes = []proxmoxtest.Volume{{ID: "ceph:vm-100-cloudinit", SizeBytes: 4 << 20}}
+	}
+	inWorld(t, demo(leftover), func(w *world) {
+		assert.Equal(w, 101, w.ensure(web(within(100, 101))).Ref.ID)
+		assert.Len(w, w.Leaks(), 1)
+		assert.Equal(w, 100, w.ensure(web(named("web-2"), within(100, 100))).Ref.ID)
+		w.requireTidy()
+	})
+}
+
+func TestTwoKeptVMsAreAnErrorThatNamesBoth(t *testing.T) {
+	inWorld(t, demo(withBackups), func(w *world) {
+		old := w.ensure(web(within(100, 100))).Ref
+		archive := w.backUp(old)
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web(within(100, 100))))
+		spec := web(within(101, 101))
+		w.ensure(spec)
+		w.beginRestore(old, archive)
+
+		p := w.provisioner()
+		assert.Empty(w, writes(w.requests(func() {
+			destroyErr := p.Destroy(w.ctx, spec) // it begins during the restore
+			_, ensureErr := p.Ensure(w.ctx, spec)
+			_, getErr := p.Get(w.ctx, spec)
+			_, planErr := p.Plan(w.ctx, spec)
+			for _, err := range []error{destroyErr, ensureErr, getErr, planErr} {
+				assert.ErrorIs(w, err, provision.ErrDuplicate)
+				assert.Regexp(w, "VM 100 .* and VM 101 ", err)
+			}
+		})))
+	})
+}
+
+func TestASeedStaysWhileACopyOrASnapshotHasIt(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		w.await(w.client().VMs.Clone(w.ctx, ref, 100, proxmox.CloneOptions{Name: "keepsake", Description: "mine", Full: new(true)}))
+		require.NoError(w, w.SetVMConfig(100, "tags", ""))
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		assert.Len(w, w.seeds(), 1)
+	})
+	inWorld(t, demo(), func(w *world) {
+		spec := web(recreating(0))
+		ref := w.ensure(spec).Ref
+		w.snapshot(ref)
+		spec.CloudInit.RemoveWhenReady = true
+		w.ensure(spec)
+		strays, err := w.provisioner().Sweep(w.ctx, provision.SweepOptions{Remove: true})
+		require.NoError(w, err)
+		assert.Empty(w, strays)
+
+		w.rollBack(ref)
+		w.await(w.client().VMs.Start(w.ctx, ref))
+		w.ensure(spec)
+		assert.Equal(w, "none,media=cdrom", w.vm(ref).Config["ide2"])
+
+		w.await(w.client().Snapshots.Delete(w.ctx, ref, "before", proxmox.DeleteSnapshotOptions{}))
+		_, err = w.provisioner().Sweep(w.ctx, provision.SweepOptions{Remove: true})
+		require.NoError(w, err)
+		assert.Empty(w, w.seeds())
+	})
+}
+
+func TestDestroyFreesWhatProxmoxFailedToFree(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(withDataDisk, func(s *provision.Spec) { s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "ops"}} })
+		w.ensure(spec)
+		release, err := w.HoldStorageLock("ceph", "")
+		require.NoError(w, err)
+		time.AfterFunc(time.Minute, release)
+		require.NoError(w, w.provisioner().Destroy(w.ctx, spec))
+		assert.Equal(w, 3, w.count(http.MethodDelete, "/nodes/*/storage/...")-w.failedTasks("imgdel"))
+		w.requireTidy()
+	})
+}
+
+func (w *world) failedTasks(taskType string) int {
+	return len(slices.DeleteFunc(w.Tasks(), func(task proxmoxtest.Task) bool { return task.Type != taskType || task.ExitStatus == "OK" }))
+}
+
+func TestTheAdviceForALockFitsIt(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		for _, lock := range []string{"backup", "snapshot", "rollback", "migrate"} {
+			require.NoError(w, w.SetVMConfig(ref.ID, "lock", lock))
+			err := w.provisioner().Destroy(w.ctx, web())
+			require.ErrorIs(w, err, provision.ErrLeftoverLock)
+			assert.NotContains(w, err.Error(), "qm destroy")
+		}
+	})
+}

@@ -1,0 +1,151 @@
+package provision_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+func TestNoCallSaysGoneDuringARestore(t *testing.T) {
+	for name, setUp := range map[string]func(*world) proxmox.VMRef{
+		"made":    func(w *world) proxmox.VMRef { return w.ensure(web()).Ref },
+		"adopted": func(w *world) proxmox.VMRef { return w.adoptByHand(func(proxmox.VMRef) {}) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, demo(withBackups), func(w *world) {
+				ref := setUp(w)
+				w.beginRestore(ref, w.backUp(ref))
+				require.Equal(w, map[string]string{"memory": "128"}, w.vm(ref).Config)
+
+				_, getErr := w.provisioner().Get(w.ctx, web())
+				_, planErr := w.provisioner().Plan(w.ctx, web())
+				_, listErr := w.provisioner().List(w.ctx)
+				_, adoptErr := w.provisioner().Adopt(w.ctx, "other", ref.ID)
+				for _, err := range []error{getErr, planErr, listErr, adoptErr} {
+					assert.ErrorIs(w, err, proxmox.ErrLocked)
+					assert.False(w, provision.IsPermanent(err))
+				}
+				strays, err := w.provisioner().Sweep(w.ctx, provision.SweepOptions{})
+				require.NoError(w, err)
+				assert.Empty(w, strays)
+
+				assert.Equal(w, ref, w.ensure(web()).Ref)
+				assert.True(w, w.only().Running)
+			})
+		})
+	}
+}
+
+func TestAFailedRestoreIsReportedAndNoSecondVMIsMade(t *testing.T) {
+	inWorld(t, demo(withBackups), func(w *world) {
+		ref := w.ensure(web()).Ref
+		archive := w.backUp(ref)
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: "/nodes/*/qemu", Nth: 1, FailTask: "read error"})
+		w.beginRestore(ref, archive)
+		_, err := w.provisioner().Ensure(w.ctx, web())
+		assert.ErrorContains(w, err, "restore it again")
+		w.only()
+	})
+}
+
+func TestAStrangersRestoreHoldsNothingUp(t *testing.T) {
+	inWorld(t, demo(withBackups), func(w *world) {
+		require.NoError(w, w.AddVM(stranger(100, "theirs")))
+		theirs := proxmox.VMRef{Node: "pve1", ID: 100}
+		w.beginRestore(theirs, w.backUp(theirs))
+		w.ensure(web())
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		assert.Equal(w, map[string]string{"memory": "128"}, w.vm(theirs).Config, "the restore was awaited")
+	})
+}
+
+func TestAnAdoptedVMIsFoundAfterARollbackTakesItsNameAndTags(t *testing.T) {
+	for _, others := range []int{0, 40} { // with many, the task log says which to read
+		inWorld(t, demo(func(cfg *proxmoxtest.Config) {
+			for i := range others {
+				cfg.VMs = append(cfg.VMs, proxmoxtest.VM{VMID: 200 + i, Node: "pve2", Running: true, Config: map[string]string{"name": fmt.Sprint("other-", i)}})
+			}
+		}), func(w *world) {
+			ref := w.adoptByHand(w.snapshot)
+			w.rollBack(ref)
+			require.NotContains(w, w.vm(ref).Config, "tags")
+			assert.Less(w, len(w.requests(func() {
+				vm, err := w.provisioner().Get(w.ctx, web())
+				require.NoError(w, err)
+				assert.Equal(w, ref, vm.Ref)
+			})), 15)
+			listed, err := w.provisioner().List(w.ctx)
+			require.NoError(w, err)
+			assert.Len(w, listed, 1)
+			require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+			assert.Empty(w, w.made())
+		})
+	}
+}
+
+func TestAStrangerWithTheNameBlocksNoDestroy(t *testing.T) {
+	inWorld(t, demo(withVMs(stranger(100, "web-1"))), func(w *world) {
+		_, err := w.provisioner().Get(w.ctx, web())
+		assert.ErrorIs(w, err, proxmox.ErrVMGone)
+		assert.ErrorIs(w, err, provision.ErrUnmarked)
+		assert.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		w.requireTidy()
+	})
+}
+
+func TestListShowsAVMThatHasNoTagsYet(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.killAfter(http.MethodPost, clonePath, web(within(100, 199)))
+		time.Sleep(time.Minute)
+		listed, err := w.provisioner().List(w.ctx)
+		require.NoError(w, err)
+		require.Len(w, listed, 1)
+		assert.False(w, listed[0].Ready)
+	})
+}
+
+func TestAStrangersLeftoverLockIsReportedAndPassedOver(t *testing.T) {
+	first := firstID(t, web())
+	killed := proxmoxtest.VM{VMID: first + 1, Node: "pve1", Config: map[string]string{"lock": "clone"}}
+	inWorld(t, demo(withVMs(killed)), func(w *world) {
+		w.ensure(web())
+		assert.Contains(w, w.warnings(), fmt.Sprint("qm unlock ", killed.VMID))
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		w.requireTidy()
+	})
+}
+
+func TestDestroyFailsOnlyForTheStorageThatHasItsSeed(t *testing.T) {
+	for storage, passes := range map[string]bool{"local": true, "cephfs": false} {
+		inWorld(t, demo(), func(w *world) {
+			w.ensure(web())
+			w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/storage/" + storage + "/content", Message: "unable to activate storage"})
+			err := w.provisioner().Destroy(w.ctx, web())
+			assert.Equal(w, passes, err == nil, err)
+			assert.False(w, provision.IsPermanent(err))
+			assert.Empty(w, w.made())
+		})
+	}
+}
+
+func TestEnsureTemplateFinishesAConversionThatFailedHalfway(t *testing.T) {
+	onBothVersions(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/template", Nth: 1, FailTask: "cfs-lock 'storage-ceph' error: got lock request timeout"})
+		vm, err := w.provisioner().EnsureTemplate(w.ctx, provision.Spec{
+			Name: "base", Source: provision.Blank{},
+			Disks: []disks.Want{{Slot: "scsi0", Size: disks.GiB, Storage: "ceph"}, {Slot: "scsi1", Size: disks.GiB}},
+		})
+		require.NoError(w, err)
+		assert.Contains(w, w.volumeIn(vm.Ref, "scsi0"), ":base-")
+		assert.Contains(w, w.volumeIn(vm.Ref, "scsi1"), ":base-")
+	})
+}

@@ -1,0 +1,150 @@
+package provision_test
+
+import (
+	"context"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision"
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+)
+
+// failsToStartWith fails each start while the VM has that many cores, for a reason that no dry run can know.
+func (w *world) failsToStartWith(ref proxmox.VMRef, cores string) {
+	var bad atomic.Bool
+	w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, After: true, Hook: func(proxmoxtest.Request) {
+		vm, _ := w.VM(ref.ID)
+		bad.Store(vm.Config["cores"] == cores)
+	}})
+	w.AddFault(proxmoxtest.Fault{Path: startPath, Match: func(proxmoxtest.Request) bool { return bad.Load() }, FailTask: "QEMU exited with code 1"})
+}
+
+func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
+	spec := web(restartingFor(4), func(s *provision.Spec) { s.Disks[0].Options.Cache, s.Disks[0].Size = disks.CacheNone, 30*disks.GiB })
+	reconcile := func(keepProgress bool) func(*world) error {
+		return func(w *world) (err error) {
+			var status provision.Status
+			for err == nil || !strings.Contains(err.Error(), "old config") {
+				time.Sleep(max(status.RetryAfter, 10*time.Second))
+				if !keepProgress {
+					status.Progress = ""
+				}
+				status, err = w.provisioner().Reconcile(w.ctx, spec, status.Progress)
+				require.NoError(w, w.ctx.Err())
+			}
+			return err
+		}
+	}
+	for name, drive := range map[string]func(*world) error{
+		"Ensure": func(w *world) error {
+			_, err := w.provisioner().Ensure(w.ctx, spec)
+			assert.True(w, provision.IsPermanent(err))
+			return err
+		},
+		"Ensure whose context ends": func(w *world) error {
+			ctx, cancel := context.WithTimeout(w.ctx, 30*time.Second)
+			defer cancel()
+			_, err := w.provisioner().Ensure(ctx, spec)
+			assert.ErrorIs(w, err, context.DeadlineExceeded)
+			return err
+		},
+		"Ensure after a crash": func(w *world) error {
+			w.killAfter(http.MethodPost, startPath, spec)
+			_, err := w.provisioner().Ensure(w.ctx, spec)
+			return err
+		},
+		"Reconcile": reconcile(true), "Reconcile without progress": reconcile(false),
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, demo(), func(w *world) {
+				ref := w.ensure(web()).Ref
+				w.failsToStartWith(ref, "4")
+				assert.ErrorContains(w, drive(w), "it runs on its old config")
+				vm := w.vm(ref)
+				assert.True(w, vm.Running)
+				assert.Equal(w, "2", vm.Config["cores"])
+				assert.NotContains(w, vm.Config["scsi0"], "cache=")
+				assert.Contains(w, vm.Config["scsi0"], "size=30G")
+				assert.NotContains(w, vm.Config["description"], "undo.")
+				w.requireTidy()
+			})
+		})
+	}
+}
+
+func TestAVMRunsAgainAfterTheServerRefusesTheChange(t *testing.T) {
+	for _, underHA := range []*proxmox.HAResource{nil, {}} {
+		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
+			ha := func(s *provision.Spec) { s.HA = underHA }
+			ref := w.ensure(web(ha)).Ref
+			w.AddFault(proxmoxtest.Fault{
+				Path: configPath, Match: func(r proxmoxtest.Request) bool { return r.Params.Get("cores") == "4" },
+				Status: http.StatusForbidden, Message: "Permission check failed",
+			})
+			_, err := w.provisioner().Ensure(w.ctx, web(ha, restartingFor(4)))
+			assert.ErrorIs(w, err, proxmox.ErrPermission)
+			time.Sleep(time.Minute)
+			assert.True(w, w.vm(ref).Running)
+			w.requireSettled(web(ha))
+		})
+	}
+}
+
+func TestTwoSpecsDoNotRestartAVMWithoutEnd(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		var err error
+		for i := 0; err == nil; i++ {
+			require.Less(w, i, 10)
+			_, err = w.provisioner().Ensure(w.ctx, web(restartingFor(4+i%2)))
+		}
+		assert.ErrorContains(w, err, "another caller with another spec")
+		assert.False(w, provision.IsPermanent(err))
+		assert.True(w, w.vm(ref).Running)
+
+		w.ensure(web(restartingFor(8))) // another change is not held back
+		time.Sleep(time.Hour)
+		w.ensure(web(restartingFor(4)))
+	})
+}
+
+func TestAFailedHotPlugGivesTheServersError(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.ensure(web())
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, FailHotplug: "no free PCI slot"})
+		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) { s.NICs = map[int]proxmox.NIC{1: {Bridge: "vmbr0"}} }))
+		assert.ErrorContains(w, err, "no free PCI slot")
+		assert.NotErrorIs(w, err, provision.ErrNeedsRestart)
+		w.requireTidy()
+	})
+}
+
+func TestHAIsAskedAgainWhenItHasForgottenAStop(t *testing.T) {
+	for offset := range 10 {
+		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
+			w.ensure(web(func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }))
+			time.Sleep(time.Duration(offset) * 3 * time.Second)
+			require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+			assert.Empty(w, w.made())
+			assert.LessOrEqual(w, w.count(http.MethodPost, "/nodes/*/qemu/*/status/stop"), 2)
+		})
+	}
+}
+
+func TestAVMUnderDisarmedHAIsSettled(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(func(s *provision.Spec) { s.HA = &proxmox.HAResource{} })
+		w.ensure(spec)
+		w.SetHADisarmed(true)
+		time.Sleep(time.Minute)
+		w.requireSettled(spec)
+	})
+}
