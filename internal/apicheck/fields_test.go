@@ -18,8 +18,6 @@ import (
 func TestEveryExportedFieldHasAComment(t *testing.T) {
 	skipped := []string{
 		"examples",
-		"proxmox/provision",
-		"proxmox/proxmoxtest",
 	}
 	checked := 0
 	require.NoError(t, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {

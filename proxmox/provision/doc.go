@@ -14,6 +14,9 @@
 //   - [Provisioner.Reconcile] and [Provisioner.ReconcileDestroy] take one step. They suit controllers.
 //   - [Provisioner.Plan] lists the steps, and [Provisioner.Preflight] what would fail. Neither writes.
 //
+// The cluster may live around it: operators, backups, restores and HA. Where it cannot prove that a step is safe, it
+// refuses and says why.
+//
 // [IsPermanent] says whether an error is worth another call. Errors of the packages below pass through, so errors.As
 // finds a failed task's log, a placement refusal's reasons or a failed guest's output.
 package provision

@@ -103,3 +103,6 @@ type target struct {
 	mustExist bool
 	rollback  bool
 }
+
+// creates reports whether the call makes the guest if there is none.
+func (t target) creates() bool { return (t.op == opEnsure || t.op == opEnsureTemplate) && !t.mustExist }

@@ -138,7 +138,7 @@ func (r *run[G]) keepIfInUse(ctx context.Context, c *candidates[G], g claim.Gues
 
 func (r *run[G]) destroyAll(ctx context.Context, c *candidates[G]) (action, error) {
 	if ours := c.Ours(); len(ours) > 0 {
-		r.progress.Destroyed = true
+		r.progress.Destroyed = ours[0].Ref.ID
 		r.progress.SeedStorage = cmp.Or(r.progress.SeedStorage, ours[0].Mark.SeedStorage)
 		return r.remove(ctx, c, ours[0])
 	}

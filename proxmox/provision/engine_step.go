@@ -9,8 +9,12 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// freeingTimeout is how long a volume's name is trusted to mean the volume that was to be freed. Names are reused.
-const freeingTimeout = 15 * time.Minute
+const (
+	// freeingTimeout is how long a volume's name is trusted to mean the volume that was to be freed. Names are reused.
+	freeingTimeout = 15 * time.Minute
+	// storageLockTimeout is a little less than Proxmox waits for a storage's lock.
+	storageLockTimeout = 9 * time.Second
+)
 
 // take runs a step, and in a blocking call awaits its tasks.
 func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
@@ -40,7 +44,11 @@ func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
 
 	r.say(ctx, s.phase, s.String())
 	// The client must not send a write again by itself: by then the VMID may be another's.
+	began := time.Now()
 	res, err := s.do(transport.SendOnce(ctx), r.env())
+	if s.frees != nil && err == nil && len(res.tasks) == 0 && time.Since(began) < storageLockTimeout {
+		r.progress.Freeing = nil // it did not give up on the storage's lock, and a destroy finds what else may be left
+	}
 	r.stale = max(r.stale, res.stale)
 	r.progress.Tasks = res.tasks
 	if res.made.ID != 0 {

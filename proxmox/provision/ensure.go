@@ -5,8 +5,9 @@ import "context"
 // Ensure brings a VM to its spec, from any state, and blocks until it is ready. It makes the VM if there is none, and
 // writes nothing if all is as it should be. After any failure, or the death of the process, call it again.
 //
-// It rides out lost races and replies, and tries a failed step three times. With an error, the VM is as far as it is
-// known; see [IsPermanent].
+// It rides out errors for the time of [WithRetryTimeout]. With an error, the VM is as far as it is known; see
+// [IsPermanent]. A VM that it has stopped for a change which then fails is started again on its old config. That goes on
+// for up to 90 seconds after ctx has ended.
 func (p *Provisioner) Ensure(ctx context.Context, spec Spec) (VM, error) {
 	return p.loop(ctx, spec, opEnsure)
 }
@@ -19,7 +20,11 @@ func (p *Provisioner) EnsureTemplate(ctx context.Context, spec Spec) (VM, error)
 
 // Destroy stops and destroys the VM or template of that name with the volumes that it owns, removes its seeds, and
 // confirms that it is gone. It reads only the spec's Name, VMID and VMIDRange. It succeeds if there is no such VM, and
-// never touches one without this owner's mark. While a node that may have the VM is offline, it fails.
+// never touches one without this owner's mark.
+//
+// It fails rather than guess: while a node that may have the VM is offline, with [ErrUnmarked] if the VM's notes were
+// replaced, with [ErrDuplicate] if two VMs have its mark, and with [ErrVolumeInUse] if another VM has attached one of its
+// disks. To know that, it reads the config of every VM that can reach those disks.
 func (p *Provisioner) Destroy(ctx context.Context, spec Spec) error {
 	_, err := p.loop(ctx, spec, opDestroy)
 	return err

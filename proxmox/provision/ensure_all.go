@@ -13,9 +13,9 @@ const fleetListingAge = 2 * time.Second
 
 // Result is how one VM of a fleet fared.
 type Result struct {
-	Name string
-	VM   VM
-	Err  error
+	Name string // as in the spec
+	VM   VM     // as far as it is known, also beside an error
+	Err  error  // nil if the VM is ready
 }
 
 // EnsureAll is [Provisioner.Ensure] for a fleet. It returns a result for each spec, in their order: one that fails

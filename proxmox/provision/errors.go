@@ -35,10 +35,10 @@ var (
 
 // Error is a failure to bring one VM to its spec.
 type Error struct {
-	Name  string
+	Name  string        // of the spec
 	Ref   proxmox.VMRef // zero if no VM was found or made
-	Phase Phase
-	Err   error
+	Phase Phase         // in which it failed
+	Err   error         // the cause
 
 	permanent bool
 }
@@ -75,8 +75,8 @@ func Transient(err error) error { return retry.Transient.Wrap(err) }
 
 // SpecError lists all that is wrong with a spec. Nothing was written. It is a [proxmox.ErrInvalid].
 type SpecError struct {
-	Name   string
-	Fields []FieldError
+	Name   string       // of the spec
+	Fields []FieldError // one entry for each fault
 }
 
 // FieldError is one fault of a spec. Its Field is such as "Disks[1]" or "CloudInit.Config.Users[0].Name".
@@ -97,7 +97,7 @@ func (e *SpecError) Unwrap() error { return proxmox.ErrInvalid }
 
 // ChangeError lists the changes that were refused for their impact.
 type ChangeError struct {
-	Changes []Change
+	Changes []Change // only those with the greatest impact
 }
 
 // Error names each change, and the way out.

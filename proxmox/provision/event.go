@@ -26,10 +26,10 @@ const (
 
 // Event is a step that begins, or a wait. It holds no secret.
 type Event struct {
-	Name    string
+	Name    string        // of the spec
 	Ref     proxmox.VMRef // zero until there is one
-	Phase   Phase
-	Message string
+	Phase   Phase         // to which the step or the wait belongs
+	Message string        // for people; its wording may change
 	// Warning marks what deserves a look although the run goes on: a lint finding, a task's warning, a retry.
 	Warning bool
 }

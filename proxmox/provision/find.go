@@ -34,7 +34,7 @@ func (f *finder[G]) findCandidates(ctx context.Context) (*candidates[G], error) 
 	c := &candidates[G]{
 		Verdict: claim.Verdict{ID: id, Template: f.target.op == opEnsureTemplate},
 		cluster: l, records: map[int]G{}, examined: map[int]bool{}, window: f.target.ids.Window(id, l.has),
-		destroyed: f.progress.Destroyed,
+		destroyed: f.progress.Destroyed != 0 && !l.has(f.progress.Destroyed),
 	}
 	likely := append(claim.Likely(l.Guests, id, c.window), l.guests(f.lastSeen())...)
 	if err := f.readConfigs(ctx, c, likely); err != nil {
@@ -66,7 +66,13 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 	if err := f.findHidden(ctx, c); err != nil {
 		return err
 	}
-	if err := f.readConfigs(ctx, c, c.cluster.guests(c.window...)); err != nil || c.HasKept() {
+	rows := c.cluster.guests(c.window...)
+	for _, row := range c.cluster.Guests { // a restore shows as a row without a name or tags
+		if f.target.op == opDestroy && claim.Nameless(row) && len(row.Tags) == 0 && row.Lock == "" && !c.cluster.offline(row.Node) {
+			rows = append(rows, row)
+		}
+	}
+	if err := f.readConfigs(ctx, c, rows); err != nil || c.HasKept() {
 		return err
 	}
 	if len(c.Ours()) == 0 && !c.destroyed {
@@ -116,10 +122,9 @@ func (f *finder[G]) readConfigs(ctx context.Context, c *candidates[G], rows []pr
 // may say that it is gone.
 func (f *finder[G]) judgeUnreachable(c *candidates[G], row proxmox.GuestResource) {
 	resemblance := claim.Resembles(row, c.cluster.Guests, c.ID)
-	creates := (f.target.op == opEnsure || f.target.op == opEnsureTemplate) && !f.target.mustExist
 	switch {
 	case resemblance == claim.Other && row.VMID != f.lastSeen():
-	case resemblance == claim.Uncertain && creates && !f.p.untagged && row.VMID != f.lastSeen():
+	case resemblance == claim.Uncertain && f.target.creates() && !f.p.untagged && row.VMID != f.lastSeen():
 	default:
 		c.unreachable = retry.Later.Errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
 	}

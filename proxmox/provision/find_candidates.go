@@ -17,7 +17,7 @@ type candidates[G guestRecord] struct {
 	examined    map[int]bool // also those that could not be read
 	unreachable error        // for a guest that may be ours and cannot be read
 	notes       []string     // warnings
-	destroyed   bool         // this attempt has found the guest, to destroy it
+	destroyed   bool         // this attempt has found the guest, and that has gone since
 
 	window    []int
 	hidden    []int         // IDs of the window that are taken, by guests that the caller cannot see

@@ -99,7 +99,7 @@ func (f *finder[G]) lockIsHeld(ctx context.Context, l *listing, g claim.Guest) (
 // ours, so it is passed over unless something says that it was meant to.
 func (f *finder[G]) awaitLocks(ctx context.Context, c *candidates[G]) (*wait, error) {
 	for _, g := range c.Locked {
-		meant := g.Name != "" || g.Ref.ID == f.progress.Made || g.Ref.ID == c.window[0]
+		meant := g.Name != "" || g.Ref.ID == c.window[0]
 		if !meant && slices.Contains(f.progress.Foreign, g.Ref.ID) {
 			continue
 		}
@@ -107,8 +107,11 @@ func (f *finder[G]) awaitLocks(ctx context.Context, c *candidates[G]) (*wait, er
 		if meant || !errors.Is(err, ErrLeftoverLock) {
 			return w, err
 		}
-		c.notes = append(c.notes, err.Error())
 		f.progress.Foreign = append(f.progress.Foreign, g.Ref.ID)
+		if g.Ref.ID == f.progress.Made { // the caller must hear of it, but the next call will get past it
+			return nil, retry.Later.Wrap(err)
+		}
+		c.notes = append(c.notes, err.Error())
 	}
 	f.progress.LockedSince = 0
 	return nil, nil

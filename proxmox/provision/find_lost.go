@@ -13,7 +13,9 @@ import (
 const (
 	// maxUnaccounted is how many guests without tags are simply all read. Beyond that, the nodes' task logs say which.
 	maxUnaccounted = 32
-	allTasks       = 100_000
+	// deadNodeTries is how often a node that does not answer is asked, before a guest is made without its answer.
+	deadNodeTries = 3
+	allTasks      = 100_000
 )
 
 // findUnaccounted looks for the mark outside the window, among the guests whose rows do not say whose they are.
@@ -27,7 +29,11 @@ func (f *finder[G]) findUnaccounted(ctx context.Context, c *candidates[G]) error
 		return c.examined[row.VMID] || (row.Template && !f.p.untagged)
 	})
 	guests, err := f.kind.scan(ctx, c.cluster, rows, f.began)
-	if err != nil {
+	switch {
+	case err == nil:
+	case isDeadNode(err) && ctx.Err() == nil && f.target.creates() && !f.p.untagged && f.progress.Errors >= deadNodeTries:
+		c.notes = append(c.notes, err.Error()) // its node is as good as offline
+	default:
 		return err
 	}
 	for _, g := range guests {
@@ -89,7 +95,7 @@ func (f *finder[G]) awaitRestores(ctx context.Context, c *candidates[G]) (*wait,
 			}
 			continue
 		}
-		if err := f.checkNotRestored(ctx, g, ours || (near && !known), c.HasKept()); err != nil {
+		if err := f.checkNotRestored(ctx, g, ours || (near && !known), c.HasKept() || c.destroyed); err != nil {
 			return nil, err
 		}
 	}
@@ -97,14 +103,14 @@ func (f *finder[G]) awaitRestores(ctx context.Context, c *candidates[G]) (*wait,
 }
 
 // checkNotRestored judges a blank config that no visible task explains.
-func (f *finder[G]) checkNotRestored(ctx context.Context, g claim.Guest, mayBeOurs, hasSuccessor bool) error {
+func (f *finder[G]) checkNotRestored(ctx context.Context, g claim.Guest, mayBeOurs, foundElsewhere bool) error {
 	again, err := f.kind.read(ctx, g.Ref, g.Pool)
 	switch {
 	case err != nil:
 		return err
 	case !again.info().Blank:
 		return retry.Conflict.Errorf("the restore of %s has just ended", g.Ref)
-	case !mayBeOurs || hasSuccessor || f.progress.Destroyed:
+	case !mayBeOurs || foundElsewhere:
 		return nil
 	}
 	return retry.Later.Errorf("%w: %s may be this VM. Its config is empty, as during a restore whose task the caller cannot "+

@@ -27,8 +27,8 @@ const (
 // Finding is one thing that Preflight found.
 type Finding struct {
 	Name    string // of the spec; empty for what concerns them all
-	Topic   Topic
-	Message string
+	Topic   Topic  // for sorting or filtering
+	Message string // for people; its wording may change
 	// Severity is a warning for what may work all the same. A missing privilege is an error only if the steps at
 	// hand certainly need it.
 	Severity   cloudinit.Severity

@@ -140,7 +140,8 @@ func TestEnsureDeletesALeftoverCloudInitDriveOnlyWhereItMust(t *testing.T) {
 	}
 	inWorld(t, demo(leftover), func(w *world) {
 		assert.Equal(w, 101, w.ensure(web(within(100, 101))).Ref.ID)
-		assert.Len(w, w.Leaks(), 1)
+		_, left := w.Volume("", "ceph:vm-100-cloudinit")
+		assert.True(w, left)
 		assert.Equal(w, 100, w.ensure(web(named("web-2"), within(100, 100))).Ref.ID)
 		w.requireTidy()
 	})
@@ -225,5 +226,38 @@ func TestTheAdviceForALockFitsIt(t *testing.T) {
 			require.ErrorIs(w, err, provision.ErrLeftoverLock)
 			assert.NotContains(w, err.Error(), "qm destroy")
 		}
+	})
+}
+
+func TestAHalfBuiltVMThatSomeoneHasUsedIsFinishedAndNeverGivenUp(t *testing.T) {
+	for _, stoppedAgain := range []bool{false, true} {
+		inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
+			spec := web(recreating(1), restartingFor(4))
+			w.killAfter(http.MethodPost, clonePath, spec)
+			time.Sleep(time.Minute)
+			ref := proxmox.VMRef{Node: w.only().Node, ID: w.only().VMID}
+			w.await(w.client().VMs.Start(w.ctx, ref))
+			time.Sleep(time.Hour)
+			if stoppedAgain {
+				w.stopByHand(ref)
+			}
+			_, err := w.provisioner().Ensure(w.ctx, spec)
+			assert.ErrorIs(w, err, guest.ErrFailed)
+			assert.Equal(w, "4", w.vm(ref).Config["cores"])
+			assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
+		})
+	}
+}
+
+func TestEnsureFreesACloudInitDriveThatAWriteFailedToFree(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Path: uploadPath, Nth: 1, Hook: func(proxmoxtest.Request) {
+			release, err := w.HoldStorageLock("ceph", "")
+			assert.NoError(w, err)
+			time.AfterFunc(15*time.Second, release)
+		}})
+		w.ensure(web())
+		assert.Equal(w, 1, w.count(http.MethodDelete, "/nodes/*/storage/..."))
+		w.requireTidy()
 	})
 }

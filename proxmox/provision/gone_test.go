@@ -149,3 +149,12 @@ func TestEnsureTemplateFinishesAConversionThatFailedHalfway(t *testing.T) {
 		assert.Contains(w, w.volumeIn(vm.Ref, "scsi1"), ":base-")
 	})
 }
+
+func TestDestroyIsNotDoneWhenTheNotesAreReplacedUnderIt(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		vmid := w.ensure(web()).Ref.ID
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks", Nth: 1, Hook: func(proxmoxtest.Request) { w.takeOver(vmid, withoutMark) }})
+		assert.ErrorIs(w, w.provisioner().Destroy(w.ctx, web()), provision.ErrUnmarked)
+		assert.True(w, w.only().Running)
+	})
+}

@@ -24,9 +24,9 @@ const (
 type Change struct {
 	// Field is a config key or a slot, such as "cores" or "scsi0", or else a field of the spec, such as "Source".
 	Field        string
-	Description  string
-	Impact       Impact
-	DestroysData bool
+	Description  string // for people; its wording may change
+	Impact       Impact // what it costs the VM as it is now
+	DestroysData bool   // it deletes data of which no copy is kept
 }
 
 // String gives the change with its impact.

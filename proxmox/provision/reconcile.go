@@ -17,7 +17,7 @@ type Progress string
 type Status struct {
 	// Phase is [PhaseDone] when nothing is left to do.
 	Phase   Phase
-	Message string
+	Message string // the step, the wait or the error, for people
 	// RetryAfter is when to call again. It is zero only when the phase is done or the error is permanent.
 	RetryAfter time.Duration
 	// Progress is for the next call, also after an error.
@@ -26,7 +26,8 @@ type Status struct {
 	VM VM
 }
 
-// Reconcile takes one step of [Provisioner.Ensure], for controllers. It waits for no task but the upload of the seed.
+// Reconcile takes one step of [Provisioner.Ensure], for controllers. It waits for no task but the upload of the seed,
+// and the start of a VM that it puts back after a failed change.
 // Call it again after Status.RetryAfter until the phase is done, or the error [IsPermanent].
 func (p *Provisioner) Reconcile(ctx context.Context, spec Spec, progress Progress) (Status, error) {
 	return p.reconcile(ctx, spec, opEnsure, progress)

@@ -57,7 +57,7 @@ func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
 			return err
 		},
 		"Ensure after a crash": func(w *world) error {
-			w.killAfter(http.MethodPost, startPath, spec)
+			w.killAfter(http.MethodPost, "/nodes/*/qemu/*/status/shutdown", spec)
 			_, err := w.provisioner().Ensure(w.ctx, spec)
 			return err
 		},

@@ -28,8 +28,8 @@ type Source interface {
 // Template is a template to clone. It must match every field that is set. Each node may have a copy of its own;
 // placement chooses the copy with the node, and migrates the clone if no copy is within reach.
 type Template struct {
-	VMID int // this may also be an ordinary VM, which gets a full clone
-	Name string
+	VMID int      // this may also be an ordinary VM, which gets a full clone
+	Name string   // whatever its letter case
 	Tags []string // it has all of these
 	// Clone is linked where that works, unless it says otherwise. For a full clone onto another storage, name that
 	// storage in the spec's Disks.
@@ -64,7 +64,7 @@ type Image struct {
 	URL string
 	// Path is a local file to upload instead. Even [Provisioner.Reconcile] blocks for that upload.
 	Path     string
-	Checksum proxmox.Checksum
+	Checksum proxmox.Checksum // of the file as it is fetched or read
 	// Format is needed where the extension does not tell it, as with ".img", which is often qcow2.
 	Format disks.Format
 	// Storage takes the file. Unset, it is a shared storage if there is one.

@@ -28,12 +28,12 @@ type Spec struct {
 	// Placement says where a new VM may go. A VM that exists is never moved.
 	Placement placement.Rules
 
-	Cores     int // per socket
-	Sockets   int
-	CPU       proxmox.CPU
-	MemoryMiB int
-	Machine   proxmox.Machine
-	Firmware  Firmware
+	Cores     int             // per socket
+	Sockets   int             // the VM has Cores times Sockets CPUs
+	CPU       proxmox.CPU     // the model and its flags
+	MemoryMiB int             // in all; with a balloon, the most that the guest gets
+	Machine   proxmox.Machine // the chipset, such as q35
+	Firmware  Firmware        // UEFI and a TPM
 	// Agent turns Proxmox's channel to the guest agent on or off. A new VM gets it anyway if Ready needs it.
 	Agent *bool
 
@@ -54,18 +54,19 @@ type Spec struct {
 	// Extra sets further config keys in Proxmox's spelling, such as "onboot": "1". An empty value removes the key.
 	Extra map[string]string
 
-	CloudInit *CloudInit
-	Power     Power
-	Ready     Readiness
+	CloudInit *CloudInit // nil leaves the source's seed, if any, as it is
+	Power     Power      // unset means on
+	Ready     Readiness  // what Ensure waits for after the start
 
 	// AllowRestart lets a running VM be shut down for a change that needs it. The guest gets three minutes.
-	// Without it, such a change is an [ErrNeedsRestart], and nothing is written.
+	// Without it, such a change is an [ErrNeedsRestart], and nothing is written. If the change fails, the VM is started
+	// again on its old config.
 	AllowRestart bool
 	// MustExist makes a missing VM a permanent [proxmox.ErrVMGone], where it would be made again with another UUID.
 	MustExist bool
 	// Rollback destroys a VM that this attempt made, after a permanent failure. By default it is kept for inspection.
-	// A VM from an earlier call, or one that any call has returned as done, is never rolled back;
-	// for [Provisioner.Reconcile], one [Progress] is one attempt.
+	// A VM from an earlier call, one that any call has returned as done, and one whose first start lies more than
+	// Ready.Timeout and ten minutes back are never rolled back. For [Provisioner.Reconcile], one [Progress] is one attempt.
 	Rollback bool
 }
 
@@ -93,7 +94,7 @@ const (
 
 // Firmware turns on UEFI and a TPM, and adds the small disks that they need beside the boot disk.
 type Firmware struct {
-	UEFI bool
+	UEFI bool // boot with OVMF in place of SeaBIOS
 	// SecureBoot implies UEFI, and enrols the usual keys when the EFI disk is made.
 	SecureBoot bool
 	// TPM adds one of version 2.0.
@@ -108,7 +109,8 @@ type Readiness struct {
 	// Timeout is compared with the VM's uptime, so it holds across calls and restarts. Zero means 15 minutes.
 	Timeout time.Duration
 	// Recreate is how often a VM that fails its first boot, or times out on it, is destroyed and made anew. A VM that
-	// has been ready, was adopted, or was started without conditions is never recreated.
+	// has been ready, was adopted, or was started without conditions is never recreated. Nor is one whose first start
+	// lies more than Timeout and ten minutes back.
 	Recreate int
 }
 
@@ -126,7 +128,7 @@ type CloudInit struct {
 	MetaData cloudinit.MetaData
 	// Network gets the MACs that it lacks: Interfaces[i] that of net<i>. Without one, the guest uses DHCP.
 	Network    *cloudinit.Network
-	VendorData []byte
+	VendorData []byte // passes through untouched
 	// Parts renders what depends on the VM itself. Each part that it returns replaces the one made from the fields
 	// above. It is called on every run, and must give the same bytes for the same UUID and MACs.
 	Parts func(VM) (cloudinit.Seed, error) `json:"-"`

@@ -11,9 +11,9 @@ import (
 
 // SeedFile is a seed ISO or snippet on a storage.
 type SeedFile struct {
-	Name   string // of the VM that it was made for
-	Node   string // that has it; for a shared storage, one of them
-	Volume disks.VolumeID
+	Name   string         // of the VM that it was made for
+	Node   string         // that has it; for a shared storage, one of them
+	Volume disks.VolumeID // such as "local:iso/pvekit1-….iso"
 }
 
 // SweepOptions are the optional arguments of [Provisioner.Sweep].

@@ -12,11 +12,11 @@ import (
 
 // VM is one of the owner's VMs, as it was last read.
 type VM struct {
-	Name  string
-	Ref   proxmox.VMRef
-	UUID  string // of SMBIOS, in lower case
-	Group string
-	Pool  string // empty without Pool.Audit
+	Name  string        // in the letter case that its config has
+	Ref   proxmox.VMRef // where it was; it may have migrated since
+	UUID  string        // of SMBIOS, in lower case
+	Group string        // its placement group, if any
+	Pool  string        // empty without Pool.Audit
 	// Description and Tags are the user's own, without the provisioner's.
 	Description string
 	Tags        []string
@@ -24,7 +24,7 @@ type VM struct {
 	// Cores (per socket), Sockets and MemoryMiB have Proxmox's defaults where the config is silent.
 	Cores, Sockets, MemoryMiB int
 
-	State proxmox.PowerState
+	State proxmox.PowerState // running, paused or stopped
 	// Ready says that the VM runs, is built, and has met its conditions if it was started with any. Ensure and Reconcile
 	// check the conditions anew; Get and List go by the mark.
 	Ready bool

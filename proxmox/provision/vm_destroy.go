@@ -41,15 +41,6 @@ func (d *vmDriver) keep(vm *vmRecord) step {
 	})
 }
 
-func (d *vmDriver) showsUse(ctx context.Context, vm *vmRecord) (bool, error) {
-	if vm.hasSnapshots() || vm.Hibernated() {
-		return true, nil
-	}
-	status, err := d.p.client.VMs.Status(ctx, vm.Ref)
-	// A backup starts a stopped VM, and keeps it paused.
-	return err == nil && status.State != proxmox.VMStopped && status.Lock != "backup", err
-}
-
 func (d *vmDriver) remove(ctx context.Context, e env, l *listing, vm *vmRecord) (action, error) {
 	status, err := e.client.VMs.Status(ctx, vm.Ref)
 	if err != nil {

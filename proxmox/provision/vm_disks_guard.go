@@ -16,7 +16,7 @@ func (g *desired) changeDisks(s *observed) ([]step, error) {
 	steps, err := g.prepareDisks(s)
 	for i, next := range steps {
 		deletes := next.disk.Kind == disks.StepDestroy || next.disk.Kind == disks.StepMoveStorage
-		if deletes && next.disk.Volume != "" && s.Mark.Built {
+		if deletes && next.disk.Volume != "" && (s.Mark.Built || s.used) {
 			steps[i].harm = &harm{kind: claim.Alters, guest: s.Guest, deletes: []disks.VolumeID{next.disk.Volume}}
 		}
 	}
@@ -72,7 +72,7 @@ func (g *desired) noteVolumes(s *observed, m *stored.Mark) {
 func (m *vmRecord) unusedVolumes() []disks.VolumeID {
 	var unused []disks.VolumeID
 	for drive := range m.config.Disks.All() {
-		if volume, ok := drive.Volume(); ok && drive.Slot().Bus() == disks.Unused {
+		if volume, ok := drive.Volume(); ok && drive.Slot().Bus() == disks.Unused && drive.Kind() != disks.KindCloudInit {
 			unused = append(unused, volume)
 		}
 	}
@@ -83,9 +83,6 @@ func (m *vmRecord) unusedVolumes() []disks.VolumeID {
 // may have taken that out of its slot. It is attached again if the mark says which it is; otherwise the wants are
 // refused.
 func (g *desired) keepData(s *observed, wants []disks.Want) ([]disks.Want, error) {
-	if !s.Mark.Built {
-		return wants, nil
-	}
 	for i, w := range wants {
 		_, filled := s.config.Disks.Get(w.Slot)
 		if (filled && w.Slot != disks.Boot) || w.Remove != "" || w.Volume != "" || w.From != "" {

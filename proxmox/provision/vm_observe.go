@@ -19,6 +19,8 @@ type observed struct {
 	poolHidden bool
 	// seenUnbuilt says that the VM was built during this call, so its seed has just been stored.
 	seenUnbuilt bool
+	// used says that someone has put the VM to use while it was half built.
+	used bool
 	// sameTemplate says that the spec names, in another way, the template that the VM was made from.
 	sameTemplate bool
 	rendered     renderedSeed
@@ -56,6 +58,11 @@ func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err
 	}
 	if s.Mark.Built {
 		return nil
+	}
+	if !s.seenUnbuilt {
+		if s.used, err = p.wasUsed(ctx, s.vmRecord, s.status); err != nil {
+			return err
+		}
 	}
 	s.seenUnbuilt = true
 	if s.cluster, err = p.inventory.withStorages(ctx, s.cluster); err != nil {

@@ -38,6 +38,8 @@ func (g *desired) checkDisruption(s *observed, steps []step) ([]step, error) {
 		return []step{g.powerStep(s, start)}, nil
 	case impact != NeedsRestart:
 		return steps, nil
+	case s.Mark.State != stored.Kept: // someone has started it before its first config write
+		return []step{markStep(s.vmRecord, PhaseConfiguring, "keep it", func(m *stored.Mark) { m.State = stored.Kept })}, nil
 	case g.Power == PowerOff, s.Mark.Restarting && covers(s.Mark.Undo, s.undoOf(plan)):
 		return []step{g.powerStep(s, shutDown)}, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/pvekit/pvekit/disks"
@@ -40,7 +39,7 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 	defer c.mu.release()
 	maps.DeleteFunc(c.entries, func(_ int, e scanned) bool { return time.Since(e.at) > scanTTL })
 
-	var unread []proxmox.GuestResource
+	var unread []proxmox.VMRef
 	for _, row := range rows {
 		switch e := c.entries[row.VMID]; {
 		case row.Container:
@@ -49,29 +48,21 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 		case e.began > since:
 			vms = append(vms, e.vm)
 		default:
-			unread = append(unread, row)
+			unread = append(unread, row.Ref())
 		}
 	}
 	began := p.inventory.now()
-	read, errs := make([]*vmRecord, len(unread)), make([]error, len(unread))
-	var deadNodes sync.Map // so that a node's time limit is paid once
-	err = inParallel(ctx, unread, func(ctx context.Context, i int, row proxmox.GuestResource) {
-		if failure, dead := deadNodes.Load(row.Node); dead {
-			errs[i], _ = failure.(error)
-			return
+	readings := readAll(ctx, unread, nodeTimeout, p.readWherever)
+	err = ctx.Err()
+	for i, r := range readings {
+		if r.value != nil {
+			row, _ := l.guest(unread[i].ID)
+			r.value.Pool = row.Pool
+			c.entries[row.VMID] = scanned{r.value, began, time.Now()}
+			vms = append(vms, r.value)
 		}
-		read[i], errs[i] = p.readWherever(ctx, row)
-		if isDeadNode(errs[i]) {
-			deadNodes.Store(row.Node, errs[i])
-		}
-	})
-	for i, vm := range read {
-		if vm != nil {
-			c.entries[vm.Ref.ID] = scanned{vm, began, time.Now()}
-			vms = append(vms, vm)
-		}
-		if err == nil && errs[i] != nil {
-			err = retry.Transient.Errorf("cannot check %s: %w", unread[i].Ref(), errs[i])
+		if err == nil && r.err != nil {
+			err = retry.Transient.Errorf("cannot check %s: %w", unread[i], r.err)
 		}
 	}
 	slices.Sort(offline)
@@ -79,8 +70,8 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 }
 
 // readWherever follows a VM that has moved since the listing, and returns nil for one that has gone.
-func (p *Provisioner) readWherever(ctx context.Context, row proxmox.GuestResource) (*vmRecord, error) {
-	vm, err := p.readVM(ctx, row.Ref(), row.Pool)
+func (p *Provisioner) readWherever(ctx context.Context, ref proxmox.VMRef) (*vmRecord, error) {
+	vm, err := p.readVM(ctx, ref, "")
 	if err == nil || classify(err) != retry.Conflict {
 		return vm, err
 	}
@@ -88,11 +79,11 @@ func (p *Provisioner) readWherever(ctx context.Context, row proxmox.GuestResourc
 	if err != nil {
 		return nil, err
 	}
-	now, listed := l.guest(row.VMID)
+	now, listed := l.guest(ref.ID)
 	if !listed || now.Container || claim.Undecided(now.Lock) {
 		return nil, nil
 	}
-	return p.readVM(ctx, now.Ref(), now.Pool)
+	return p.readVM(ctx, now.Ref(), "")
 }
 
 func (k vmKind) scan(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) ([]claim.Guest, error) {

@@ -60,6 +60,9 @@ func (g *desired) finish(s *observed) ([]step, error) {
 	next, m := s.config.Clone(), s.Mark
 	m.Built, m.Trial = true, g.watched()
 	m.ClearPlacement()
+	if s.used {
+		m.Trial, m.Attempt = false, ""
+	}
 	if m.Trial || m.Attempt != "" { // the first start comes next
 		m.Deadline = int(time.Now().Add(g.Ready.Timeout + recreateGrace).Unix())
 	}

@@ -108,8 +108,18 @@ func KeptSnippets(custom proxmox.CloudInitSnippets, settings proxmox.CloudInit) 
 }
 
 func addGeneratedDrive(config *proxmox.VMConfig, at Place) error {
-	if _, ok := config.Disks.CloudInit(); ok {
-		return nil
+	var unused string
+	for drive := range config.Disks.All() {
+		switch {
+		case drive.Kind() != disks.KindCloudInit:
+		case drive.Slot().Bus() != disks.Unused:
+			return nil
+		default:
+			unused = drive.File()
+		}
+	}
+	if unused != "" { // a restore has left it, and a new one would need its name
+		return config.Set(string(at.Slot), unused+",media=cdrom")
 	}
 	if at.DriveStorage == "" {
 		return errors.New("the VM has no boot disk to put a cloud-init drive beside: use the ISO")

@@ -16,7 +16,7 @@ import (
 func IsDrive(drive disks.Drive) bool {
 	volume, _ := drive.Volume()
 	_, ours := stored.ParseSeedName(volume)
-	return ours || drive.Kind() == disks.KindCloudInit
+	return drive.Slot().Bus() != disks.Unused && (ours || drive.Kind() == disks.KindCloudInit)
 }
 
 // Drive returns the first drive of a config for which IsDrive holds.

@@ -34,7 +34,7 @@ type Progress struct {
 
 	Taken       map[string]int `json:"taken,omitempty"`       // how often each step has succeeded, by fingerprint
 	Freeing     *Freeing       `json:"freeing,omitempty"`     // not yet confirmed
-	Destroyed   bool           `json:"destroyed,omitempty"`   // this attempt has found a guest to destroy
+	Destroyed   int            `json:"destroyed,omitempty"`   // the VMID that this attempt has begun to destroy
 	SeedStorage string         `json:"seedStorage,omitempty"` // of the guest that it destroyed
 }
 
