@@ -28,7 +28,7 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 	allowed := map[string][]string{
 		"proxmox/provision": {
 			inner + "claim", inner + "retry", inner + "seed", inner + "stored",
-			"internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement",
+			"internal/propstr", "internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement",
 		},
 		inner + "claim":      {inner + "stored", "proxmox"},
 		inner + "seed":       {inner + "stored", "proxmox", "disks", "cloudinit"},
