@@ -74,14 +74,17 @@ func (p *Provisioner) placeFleet(ctx context.Context, runs []vmRun) {
 	if err != nil {
 		return
 	}
-	tagged := map[stored.Identity]bool{}
+	listed := map[stored.Identity]bool{}
 	for _, row := range l.Guests {
-		tagged[stored.TaggedIdentity(row.Tags)] = true
+		listed[stored.TaggedIdentity(row.Tags)] = true
+		if p.untagged {
+			listed[stored.Identity{Owner: p.owner, Name: stored.Normalise(row.Name)}] = true
+		}
 	}
 	var missing []*vmDriver
 	var specs []*desired
 	for _, r := range runs {
-		if !tagged[r.target.id] && !r.target.mustExist {
+		if !listed[r.target.id] && !r.target.mustExist {
 			missing = append(missing, r.vm)
 			specs = append(specs, r.vm.spec)
 		}

@@ -72,7 +72,7 @@ func (p *Provisioner) reserve(ctx context.Context, l *listing, specs []*desired)
 			if batchErr == nil {
 				d = batch[n]
 			} else if d, errs[i] = pl.ledger.Reserve(requests[n]); errs[i] != nil {
-				pl.readAgain() // whoever adds the missing bridge should not have to wait
+				pl.readAgain(requests[n])
 				continue
 			}
 			pl.noteDecision(d, v.cluster)

@@ -111,7 +111,8 @@ func (p *Provisioner) awayFrom(l *listing, rules placement.Rules, nodes []string
 // and then reads the others. So of two that finish at once, at least one sees the other, and it is not built while it does.
 func (p *Provisioner) checkHardRule(ctx context.Context, g *desired, s *observed) (action, *loss, error) {
 	if s.Mark.Finishing == 0 {
-		return take(markStep(s.vmRecord, PhaseConfiguring, "check the rule of group "+g.Placement.Group, func(m *stored.Mark) {
+		summary := fmt.Sprintf("check the rule of group %s on %s", g.Placement.Group, s.Ref.Node)
+		return take(markStep(s.vmRecord, PhaseConfiguring, summary, func(m *stored.Mark) {
 			m.Finishing = int(time.Now().Unix())
 		})), nil, nil
 	}

@@ -80,8 +80,13 @@ func (p *Provisioner) withLedger(ctx context.Context, l *listing, scope snapshot
 	return nil
 }
 
-// readAgain drops what was read of the nodes. It needs placeMu.
-func (pl *placer) readAgain() { pl.devices, pl.current = devices{}, nil }
+// readAgain follows a refusal: whoever adds the missing bridge should not have to wait. It needs placeMu.
+func (pl *placer) readAgain(refused placement.Request) {
+	pl.current, pl.devices.doubted = nil, true
+	if len(refused.Nodes) > 0 || refused.Existing != nil { // it may need the very node that was dead
+		pl.devices = devices{}
+	}
+}
 
 func (pl *placer) noteDecision(d placement.Decision, l *listing) {
 	pl.mu.Lock()

@@ -38,6 +38,11 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 	old, next := s.Mark, g.withDecision(s.Mark, move.decision)
 	sameNode := cmp.Or(next.Node, s.Ref.Node) == s.finalNode()
 	sameSeed := sameNode && old.SeedStorage == next.SeedStorage
+	if sameSeed && old.PlacedFor != next.PlacedFor {
+		if sameSeed, err = d.p.seedsAreOfItsKind(ctx, g, s); err != nil {
+			return action{}, err
+		}
+	}
 	if sameSeed && (next.Node == "" || old.Storage == next.Storage) && maps.Equal(old.DiskStorage, next.DiskStorage) {
 		return action{}, nil
 	}
@@ -55,6 +60,15 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 	return take(step{phase: PhaseConfiguring, summary: summary, do: func(ctx context.Context, e env) (result, error) {
 		return result{stale: staleAll}, write(ctx, e)
 	}}), nil
+}
+
+// seedsAreOfItsKind is false where an earlier spec has left an ISO and this one wants snippets, or the other way round.
+func (p *Provisioner) seedsAreOfItsKind(ctx context.Context, g *desired, s *observed) (bool, error) {
+	if g.CloudInit == nil || s.Mark.State != stored.Kept {
+		return true, nil
+	}
+	files, err := p.seedsOf(ctx, s.vmRecord)
+	return !slices.ContainsFunc(files, func(f SeedFile) bool { return contentOf(f.Volume) != g.CloudInit.delivery().Content() }), err
 }
 
 // move is how a half-built VM gets to a place that serves.
@@ -132,7 +146,7 @@ func (p *Provisioner) reserveAgain(ctx context.Context, g *desired, l *listing, 
 	scope.add(g, requests[0])
 	err := p.withLedger(ctx, l, scope, func(v *view) {
 		if d, refusal = p.firstThatFits(v, requests, pl.ledger.Reserve); refusal != nil {
-			pl.readAgain()
+			pl.readAgain(requests[0].Request)
 			return
 		}
 		pl.noteDecision(d.Decision, v.cluster)

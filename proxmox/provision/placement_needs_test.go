@@ -231,6 +231,35 @@ func TestANodeWhoseStoragesCannotBeListedHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestWithoutTagsAVMIsCountedOnceAndNotPlacedAgain(t *testing.T) {
+	inWorld(t, demo(nodesOf16GiB), func(w *world) {
+		p := provision.New(w.client(), owner, provision.WithoutTags())
+		specs := fleet("web", 2, on("pve1"), taking(7))
+		for _, spec := range specs {
+			_, err := p.Ensure(w.ctx, spec)
+			require.NoError(w, err)
+			time.Sleep(20 * time.Second)
+		}
+		fresh := provision.New(w.client(), owner, provision.WithoutTags())
+		for _, request := range w.requests(func() { fresh.EnsureAll(w.ctx, specs) }) {
+			assert.NotContains(w, request.Path, "/network")
+		}
+	})
+}
+
+func TestRefusalsDoNotMakeOthersWaitForAHungNodeAgain(t *testing.T) {
+	inWorld(t, demo(instant), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/pve4/network", Delay: time.Hour})
+		p := w.provisioner()
+		_, err := p.Ensure(w.ctx, web(taking(1024)))
+		require.ErrorIs(w, err, placement.ErrNoFit)
+		began := time.Now()
+		_, err = p.Ensure(w.ctx, web())
+		require.NoError(w, err)
+		assert.Less(w, time.Since(began), 5*time.Second)
+	})
+}
+
 func TestASlowTemplateHoldsUpOnlyItsOwnClones(t *testing.T) {
 	inWorld(t, demo(instant), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/pve1/qemu/9000/pending", Delay: 20 * time.Second})

@@ -3,6 +3,8 @@ package provision
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -20,11 +22,14 @@ const (
 // devices is what the listing does not say, and what changes seldom.
 type devices struct {
 	at       time.Time
-	bridges  map[string]reading[[]proxmox.NetworkInterface] // by node
+	doubted  bool                     // all is to be read again, but for what has timed out
+	bridges  map[string]bridgeReading // by node
 	mappings reading[[]proxmox.DeviceMapping]
 	storages []proxmox.StorageConfig
 	guests   map[int]guestReading // those that are settled, or did not answer
 }
+
+type bridgeReading = reading[[]proxmox.NetworkInterface]
 
 // refresh reads what is missing or old. A node that did not answer is not asked again until all is old.
 func (d *devices) refresh(ctx context.Context, client *proxmox.Client, l *listing) {
@@ -32,7 +37,12 @@ func (d *devices) refresh(ctx context.Context, client *proxmox.Client, l *listin
 	limited, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
 	if d.bridges == nil || time.Since(d.at) > deviceTTL {
-		*d = devices{at: time.Now(), bridges: map[string]reading[[]proxmox.NetworkInterface]{}, guests: map[int]guestReading{}}
+		*d = devices{at: time.Now(), doubted: true, bridges: map[string]bridgeReading{}, guests: map[int]guestReading{}}
+	}
+	if d.doubted {
+		d.doubted = false
+		maps.DeleteFunc(d.bridges, func(_ string, r bridgeReading) bool { return !errors.Is(r.err, context.DeadlineExceeded) })
+		maps.DeleteFunc(d.guests, func(_ int, r guestReading) bool { return r.vm != nil })
 		wg.Go(func() { d.mappings.value, d.mappings.err = client.Cluster.PCIMappings(limited) })
 		if slices.ContainsFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Type == "zfspool" || s.Type == "zfs" }) {
 			wg.Go(func() { d.storages, _ = client.Storage.Configs(limited) }) // unread, a storage counts as thick

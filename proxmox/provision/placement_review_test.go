@@ -141,6 +141,15 @@ func finishAfterChange(t *testing.T, start layout, change specChange, nth int) (
 	return halfBuilt
 }
 
+func TestAnUploadedISOGoesWhenTheSpecTurnsToSnippets(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.killAfter(http.MethodPost, uploadPath, web())
+		require.NoError(w, w.Idle(w.ctx))
+		w.ensure(web(func(s *provision.Spec) { s.CloudInit.Snippets = true }))
+		w.requireTidy()
+	})
+}
+
 func TestAHalfBuiltVMWhosePlaceIsGoneGetsAnother(t *testing.T) {
 	for name, trouble := range map[string]func(*world) error{
 		"its node":           func(w *world) error { return w.SetNodeDown("pve2", true) },

@@ -148,7 +148,8 @@ func (p *Provisioner) hidesItsPlace(row proxmox.GuestResource, f snapshotScope, 
 	case row.Template:
 		return false
 	case row.State == proxmox.VMRunning:
-		return f.groups && p.mayBeOursUntagged(row, f)
+		endsReservation := p.untagged && f.reserved != nil && f.reserved(stored.Normalise(row.Name))
+		return endsReservation || (f.groups && p.mayBeOursUntagged(row, f))
 	}
 	return p.untagged || stored.NameTag.Label(row.Tags) != "" || f.inRange(row.VMID) || templates[shape{row.CPUs, row.MemoryBytes}]
 }

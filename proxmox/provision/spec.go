@@ -25,7 +25,7 @@ type Spec struct {
 	// VMID fixes the ID. Otherwise a new VM gets a free one within VMIDRange.
 	VMID      int
 	VMIDRange Range
-	// Placement says where a new VM may go. A VM that exists is never moved.
+	// Placement says where a new VM may go. A VM that has been built is never moved.
 	Placement placement.Rules
 
 	Cores     int             // per socket
