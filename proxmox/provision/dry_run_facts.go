@@ -8,7 +8,6 @@ import (
 
 	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
-	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
 // factTTL lets a fleet share its reads. A fact of any age is read again before it refuses or stops anything.
@@ -50,8 +49,7 @@ func readFact[T any](ctx context.Context, r *factReader, key factKey, read func(
 	}
 	defer f.mu.release()
 
-	lasting := f.err == nil || classify(f.err) == retry.Permanent
-	recent := !r.fresh && lasting && time.Since(f.at) < factTTL
+	recent := !r.fresh && time.Since(f.at) < factTTL
 	if f.began < r.began && !recent {
 		began := r.p.inventory.now()
 		limited, cancel := context.WithTimeout(ctx, nodeTimeout)
@@ -66,8 +64,9 @@ func readFact[T any](ctx context.Context, r *factReader, key factKey, read func(
 	return f.value, f.err
 }
 
+// note leaves out a failure of unknown cause. That may last for ever, and must not block what would work.
 func (r *factReader) note(err error) {
-	if err != nil && r.outage == nil && classify(err) == retry.Transient {
+	if r.outage == nil && (proxmox.Retryable(err) || isDeadNode(err)) {
 		r.outage = err
 	}
 }

@@ -84,6 +84,12 @@ func TestPlanAndPreflightForetellEnsure(t *testing.T) {
 		r := rand.New(rand.NewPCG(seed, 5))
 		cfg := demo(oneOldNode, templateInPool)
 		cfg.Version, cfg.Tags.Registered = oneAmong(r, versions...), []string{"registered"}
+		if seed%3 == 0 {
+			cfg.Nodes = append(cfg.Nodes, proxmoxtest.Node{Name: "pve2", Bridges: []string{"vmbr0", "vmbr9"}})
+		}
+		if seed%4 == 0 { // so that a clone is migrated, or moved to another storage
+			cfg.VMs[0].Config["scsi0"], cfg.VMs[0].Config["ide2"] = "local-lvm:2", "local-lvm:cloudinit"
+		}
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			inWorld(t, cfg, func(w *world) {
 				source := oneAmong(r, func(*provision.Spec) {}, func(*provision.Spec) {}, w.fromServedImage,

@@ -276,7 +276,7 @@ func TestNothingIsRefusedOrStoppedOnARememberedFact(t *testing.T) {
 }
 
 func TestWhatCannotBeReadIsSkippedUnlessAnOutageHidesItBeforeARestart(t *testing.T) {
-	for status, passes := range map[int]bool{http.StatusForbidden: true, http.StatusNotImplemented: true, 595: false} {
+	for status, passes := range map[int]bool{http.StatusForbidden: true, http.StatusInternalServerError: true, http.StatusNotImplemented: true, 595: false} {
 		inWorld(t, demo(oneOldNode), func(w *world) {
 			w.ensure(web())
 			w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/capabilities/...", Status: status, Message: http.StatusText(status)})
@@ -367,6 +367,18 @@ func TestANewVMFromAnImageGetsAUsableCPUAndAnOldOneKeepsItsOwn(t *testing.T) {
 		require.NoError(w, w.requireAgreement(w.provisioner(), web(w.fromServedImage)).err)
 		assert.Empty(w, w.only().Config["cpu"])
 		assert.Contains(w, w.warnings(), "kvm64")
+	})
+}
+
+func TestANewVMGoesToANodeThatCanRunItsCPU(t *testing.T) {
+	oneNewNode := func(cfg *proxmoxtest.Config) {
+		for _, i := range []int{0, 1, 3} {
+			cfg.Nodes[i].CPUFlags = []string{"pni"}
+		}
+	}
+	inWorld(t, demo(oneNewNode, templateHas("cpu", "x86-64-v3")), func(w *world) {
+		require.NoError(w, w.requireAgreement(w.provisioner(), web()).err)
+		assert.Equal(w, "pve3", w.only().Node)
 	})
 }
 

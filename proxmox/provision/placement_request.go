@@ -71,6 +71,7 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 	if err := w.addConfig(s); err != nil {
 		return w, err
 	}
+	p.ruleOutProcessors(ctx, &w, s.config)
 	return w, p.checkFiles(ctx, &w, w.copies)
 }
 
@@ -83,6 +84,7 @@ func (p *Provisioner) existingRequest(ctx context.Context, l *listing, g *desire
 	if err := w.addConfig(&undecided); err != nil {
 		return w, err
 	}
+	p.ruleOutProcessors(ctx, &w, s.config)
 	return w, p.checkFiles(ctx, &w, []*vmRecord{s.vmRecord})
 }
 

@@ -1,11 +1,14 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
 
 	"github.com/pvekit/pvekit/internal/qemuconf"
+	"github.com/pvekit/pvekit/placement"
+	"github.com/pvekit/pvekit/proxmox"
 )
 
 // defaultCPU is what Proxmox's web interface gives a new VM. The API's own default is kvm64, on which EL9 panics.
@@ -55,15 +58,14 @@ func (c *vmCheck) checkCPU(ctx context.Context) {
 	if c.create != nil && c.create.oldCPU != "" {
 		c.warn(TopicSpec, "the VM gets the CPU type kvm64, on which EL9 and other new systems do not boot, since %s: set CPU.Type", c.create.oldCPU)
 	}
-	if model == "" || c.values["arch"] != "" {
+	if model == "" || cmp.Or(c.values["arch"], c.s.cluster.arch(c.node)) != archX86 {
 		return
 	}
 	changed := c.changesOption("cpu", "cputype")
 	if changed && !c.checkCPUModel(ctx, model) {
 		return
 	}
-	emulated := qemuconf.Same("kvm", c.values["kvm"], "0")
-	if emulated || (!changed && (!c.starts || c.restarts)) { // a VM that runs has shown that it can
+	if isEmulated(c.config) || (!changed && (!c.starts || c.restarts)) { // a VM that runs has shown that it can
 		return
 	}
 	if lacked, _ := c.lackedFeatures(ctx, c.node, model); len(lacked) > 0 {
@@ -100,12 +102,16 @@ func (c *vmCheck) checkCPUModel(ctx context.Context, model string) bool {
 
 // chooseCPU gives a VM that is created empty the default CPU, if its spec names none and its node can run that.
 func (p *Provisioner) chooseCPU(ctx context.Context, g *desired, l *listing, vm *newVM) error {
-	node, _ := l.node(vm.at.Node)
-	if vm.at.Clone != nil || g.CPU.Type != "" || g.hasExtra("cpu") || node.Arch != "" || g.config.Extra["arch"] == "aarch64" {
+	if vm.at.Clone != nil || g.CPU.Type != "" || g.hasExtra("cpu") || cmp.Or(g.config.Extra["arch"], l.arch(vm.at.Node)) != archX86 {
 		return nil
 	}
 	facts := p.newFactReader(false)
-	switch lacked, ok := facts.lackedFeatures(ctx, vm.at.Node, defaultCPU); {
+	lacked, ok := facts.lackedFeatures(ctx, vm.at.Node, defaultCPU)
+	if facts.outage != nil { // which may be over
+		facts = p.newFactReader(true)
+		lacked, ok = facts.lackedFeatures(ctx, vm.at.Node, defaultCPU)
+	}
+	switch {
 	case facts.outage != nil: // the VM would keep the old type for life
 		return facts.outage
 	case !ok:
@@ -117,3 +123,22 @@ func (p *Provisioner) chooseCPU(ctx context.Context, g *desired, l *listing, vm 
 	}
 	return ctx.Err()
 }
+
+// ruleOutProcessors keeps placement from the nodes that cannot run the CPU type which a config will have.
+func (p *Provisioner) ruleOutProcessors(ctx context.Context, w *placementRequest, from *proxmox.VMConfig) {
+	config := from.Clone()
+	if w.spec.Power == PowerOff || config.Overlay(w.spec.config) != nil || isEmulated(config) {
+		return
+	}
+	facts := p.newFactReader(false)
+	for _, node := range w.cluster.onlineNodes() {
+		if !allows(w.Rules, node) {
+			continue
+		}
+		if lacked, _ := facts.lackedFeatures(ctx, node, config.CPU.Type); len(lacked) > 0 {
+			w.ruleOut(node, placement.CauseCPU, "cannot run the CPU type %s, as its processor lacks %s", config.CPU.Type, strings.Join(lacked, ", "))
+		}
+	}
+}
+
+func isEmulated(config *proxmox.VMConfig) bool { return qemuconf.Same("kvm", config.Extra["kvm"], "0") }

@@ -12,7 +12,6 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
-	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -130,28 +129,22 @@ func (c *vmCheck) checkFiles(ctx context.Context) {
 	if !c.starts {
 		return
 	}
-	custom := c.finalSnippets()
-	for _, volume := range []disks.VolumeID{custom.User, custom.Network, custom.Meta, custom.Vendor} {
+	for _, volume := range c.finalSnippets() {
 		if err := c.findFile(ctx, "cicustom", volume, proxmox.ContentSnippets); err != nil {
 			c.fail(TopicSource, err)
 		}
 	}
 }
 
-// finalSnippets returns those that a start will read, unless they are the seed's own.
-func (c *vmCheck) finalSnippets() (custom proxmox.CloudInitSnippets) {
-	if !c.seeds() {
-		if _, generated := c.config.Disks.CloudInit(); generated {
-			custom = c.config.CloudInit.Custom
-		}
-		return custom
+// finalSnippets includes the snippets that a start will read, unless they are the seed's own.
+func (c *vmCheck) finalSnippets() []disks.VolumeID {
+	if c.seeds() {
+		return c.g.filesInUse(&vmRecord{config: c.config})
 	}
-	if native := c.g.CloudInit.Native; native != nil {
-		next := c.config.Clone()
-		_, _ = seed.Native{}.Attach(next, seed.Seed{Settings: native}, seed.Place{}) // it has set them before it fails for lack of a place
-		custom = next.CloudInit.Custom
+	if _, generated := c.config.Disks.CloudInit(); generated {
+		return snippetFiles(c.config.CloudInit.Custom)
 	}
-	return custom
+	return nil
 }
 
 // findFile returns an error if a file is certainly missing. A seed of ours is stored again, or taken out, by a step.

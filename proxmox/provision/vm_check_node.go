@@ -12,16 +12,8 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 )
 
-func (l *listing) node(name string) (proxmox.NodeResource, bool) {
-	i := slices.IndexFunc(l.Nodes, func(n proxmox.NodeResource) bool { return n.Name == name })
-	if i < 0 {
-		return proxmox.NodeResource{}, false
-	}
-	return l.Nodes[i], true
-}
-
 func (c *vmCheck) checkSize(context.Context) {
-	node, _ := c.s.cluster.node(c.node)
+	node := c.s.cluster.nodeRow(c.node)
 	if !node.Known {
 		return
 	}
