@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -23,6 +24,8 @@ type problem struct {
 	err        error // what Ensure and Plan return; only its text counts for a warning
 	warning    bool
 	suggestion string
+	// firstStep says that the first step would fail on it and change nothing. Ensure takes that step, for the server's words.
+	firstStep bool
 }
 
 func (pr problem) finding(name string) Finding {
@@ -70,6 +73,14 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 		dry.problems = append(dry.problems, problem{topic: TopicVM, err: refusal})
 	}
 	return dry, err
+}
+
+// checkWithMark is the dry run of a half-built VM as it would be with another mark.
+func (p *Provisioner) checkWithMark(ctx context.Context, g *desired, s *observed, m stored.Mark) error {
+	future, vm := *s, *s.vmRecord
+	vm.Mark, future.vmRecord = m, &vm
+	dry, err := p.dryRunExisting(ctx, g, &future)
+	return cmp.Or(err, dry.err())
 }
 
 // dryRunNew checks the making of a VM where placement has put it, and the steps that will follow.
@@ -149,7 +160,8 @@ func (d *vmDriver) checkedSteps(ctx context.Context, e env, s *observed) ([]step
 	if err != nil {
 		return nil, err
 	}
-	if err := d.checked.report(ctx, e, dry); err != nil {
+	leftToServer := !slices.ContainsFunc(dry.problems, func(pr problem) bool { return !pr.warning && !pr.firstStep })
+	if err := d.checked.report(ctx, e, dry); err != nil && !leftToServer {
 		return nil, err
 	}
 	return d.spec.checkDisruption(s, dry.steps)

@@ -88,7 +88,11 @@ func (w *world) requireAgreement(p *provision.Provisioner, spec provision.Spec) 
 		require.NoError(w, planErr, said)
 		return v
 	}
-	require.Empty(w, changing(sent), said)
+	written := changing(sent)
+	if errors.Is(v.err, proxmox.ErrNoSpace) && len(written) == 1 && strings.HasSuffix(written[0], "/resize") {
+		written = nil // it was left to the server to refuse
+	}
+	require.Empty(w, written, said)
 	if errors.As(v.err, new(*provision.ChangeError)) {
 		require.NoError(w, planErr, said)
 		require.NotEqual(w, provision.InPlace, plan.Impact(), said)
@@ -379,6 +383,23 @@ func TestANewVMGoesToANodeThatCanRunItsCPU(t *testing.T) {
 	inWorld(t, demo(oneNewNode, templateHas("cpu", "x86-64-v3")), func(w *world) {
 		require.NoError(w, w.requireAgreement(w.provisioner(), web()).err)
 		assert.Equal(w, "pve3", w.only().Node)
+	})
+}
+
+func TestAHalfBuiltVMIsNotPlacedAnewForASpecThatWouldFail(t *testing.T) {
+	inWorld(t, demo(oneOldNode), func(w *world) {
+		w.killAfter(http.MethodPut, configPath, web())
+		data := withWant(disks.Want{Slot: "scsi1", Size: disks.GiB, Storage: "thick"})
+		assert.ErrorContains(w, w.requireAgreement(w.provisioner(), web(data, withExtra("on_boot", "1"))).err, "onboot")
+	})
+}
+
+func TestOnlyAResizeThatComesFirstIsLeftToTheServerToRefuse(t *testing.T) {
+	inWorld(t, demo(oneOldNode), func(w *world) {
+		w.ensure(web(withWant(disks.Want{Slot: "scsi1", Size: disks.GiB, Storage: "thick"})))
+		grown := withWant(disks.Want{Slot: "scsi1", Size: disks.TiB})
+		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(grown, restartAllowed, withCoreCount(4))).err, proxmox.ErrNoSpace)
+		assert.ErrorAs(w, w.requireAgreement(w.provisioner(), web(grown)).err, new(*proxmox.TaskError))
 	})
 }
 

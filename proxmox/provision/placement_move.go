@@ -46,6 +46,9 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 	if sameSeed && (next.Node == "" || old.Storage == next.Storage) && maps.Equal(old.DiskStorage, next.DiskStorage) {
 		return action{}, nil
 	}
+	if err := d.p.checkWithMark(ctx, g, s, next); err != nil {
+		return action{}, err
+	}
 	summary := fmt.Sprintf("place it anew, since %s: %s", lost.why, move.decision)
 	write := func(ctx context.Context, e env) error {
 		for _, warning := range move.decision.warnings {
@@ -112,10 +115,12 @@ func (p *Provisioner) placeAgain(ctx context.Context, g *desired, s *observed, l
 	if inOthersWay {
 		return move{discard: true}, nil
 	}
-	if _, err := p.placeUnreserved(ctx, l, g); err != nil {
+	at, err := p.placeUnreserved(ctx, l, g)
+	if err != nil {
 		return move{}, refusal
 	}
-	return move{discard: true}, nil
+	_, dry, err := p.dryRunNew(ctx, g, l, at, g.target().newMark(s.Ref.ID, 1))
+	return move{discard: true}, cmp.Or(err, dry.err())
 }
 
 // mayDiscard is false for a VM that holds more than its spec would make again, or that could not be removed whole.

@@ -37,11 +37,13 @@ func (c *vmCheck) needOnVM(privileges ...string) {
 		vmid = c.create.mark.VMID
 	}
 	path := fmt.Sprint("/vms/", vmid)
+	pool := "/pool/" + c.g.Pool
 	switch {
-	case c.g.Pool == "":
+	case c.holds(path, privileges...), c.g.Pool != "" && c.holds(pool, privileges...):
+	case c.g.Pool != "" && !c.fields["Pool"]: // which is where to grant it
+		c.need(pool, privileges...)
+	default:
 		c.need(path, privileges...)
-	case !c.holds(path, privileges...):
-		c.need("/pool/"+c.g.Pool, privileges...)
 	}
 }
 

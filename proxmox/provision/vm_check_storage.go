@@ -158,7 +158,12 @@ func (c *vmCheck) checkRoom(ctx context.Context, s proxmox.StorageStatus, need d
 	text := fmt.Sprintf("the disks need %s more on %s, which has %s free", need, s.Name, s.Free/disks.MiB*disks.MiB)
 	switch {
 	case thick:
-		c.fail(TopicCapacity, retry.Later.Errorf("%w: %s", proxmox.ErrNoSpace, text))
+		first := c.allocations()[0]
+		growsFirst := c.steps[0].disk.Kind == disks.StepGrow && planOf(c.steps).Impact() == InPlace && !c.s.Hibernated()
+		c.add(problem{
+			topic: TopicCapacity, err: retry.Later.Errorf("%w: %s", proxmox.ErrNoSpace, text),
+			firstStep: growsFirst && first.storage == s.Name && first.size > s.Free,
+		})
 	case float64(need) > float64(s.Free)*c.p.policy.ThinOvercommit:
 		c.warn(TopicCapacity, "%s: it may fill up as they are used", text)
 	}
