@@ -96,7 +96,7 @@ func (r *run) newClient(t *testing.T, opts ...proxmox.Option) *proxmox.Client {
 }
 
 func (r *run) newProvisioner(t *testing.T, client *proxmox.Client) *provision.Provisioner {
-	return provision.New(client, r.owner, provision.WithEvents(func(_ context.Context, e provision.Event) {
+	return provision.New(client, r.owner, provision.WithRetryTimeout(20*time.Second), provision.WithEvents(func(_ context.Context, e provision.Event) {
 		t.Log(e)
 		r.mu.Lock()
 		defer r.mu.Unlock()

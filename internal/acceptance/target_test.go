@@ -99,9 +99,10 @@ func simulate(t *testing.T, version proxmoxtest.Version) (*proxmoxtest.Cluster, 
 		{ID: "cephfs:iso/installer.iso", Data: []byte("iso")},
 		{ID: "cephfs:import/pvekit1-image-0123456789abcdef01234567.raw", SizeBytes: int64(imageSize)},
 	}
-	for vmid := 7000; vmid < 7020; vmid++ {
+	for vmid := 7000; vmid < 7020; vmid += 2 {
 		cfg.Volumes = append(cfg.Volumes, proxmoxtest.Volume{ID: fmt.Sprintf("ceph:vm-%d-kept", vmid), SizeBytes: 1 << 20})
 	}
+	cfg.Timing.Tasks = map[string]time.Duration{"qmrestore": 2 * time.Second}
 	c := simtest.Start(t, cfg)
 	vms, volumes := c.VMs(), c.Volumes()
 	t.Cleanup(func() {
@@ -109,7 +110,7 @@ func simulate(t *testing.T, version proxmoxtest.Version) (*proxmoxtest.Cluster, 
 		assert.Equal(t, volumes, c.Volumes())
 	})
 	return c, target{
-		vmids: provision.Range{First: 7000, Last: 7019},
+		vmids: provision.Range{First: 7000, Last: 7029},
 		connect: func(opts ...proxmox.Option) (*proxmox.Client, error) {
 			return proxmox.NewClient(c.URL(), append(opts, proxmox.WithToken(c.Token()), proxmox.WithCA(c.CAPEM()))...)
 		},

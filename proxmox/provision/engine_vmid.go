@@ -14,12 +14,11 @@ import (
 // If every free ID owns volumes, it takes one whose volumes hold no data, or the one ID that the spec allows. It then
 // sets c.leftovers.
 func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
-	since := r.finder.began
-	if r.progress.Errors > 0 { // a volume may be what the last try failed on
-		since = r.finder.since
+	owned, err := r.finder.volumesByOwner(ctx, c.cluster)
+	if err != nil {
+		return 0, err
 	}
 	var owning []int
-	owned := map[int][]ownedVolume{}
 	for _, vmid := range c.window {
 		if slices.Contains(c.vacated, vmid) {
 			return vmid, nil
@@ -27,9 +26,13 @@ func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
 		if c.cluster.has(vmid) || slices.Contains(c.hidden, vmid) {
 			continue
 		}
-		volumes, err := r.p.inventory.volumesOf(ctx, c.cluster, vmid, since)
-		if err != nil || len(volumes) == 0 {
-			return vmid, err
+		if len(owned[vmid]) > 0 && len(owning) == 0 { // they may have gone with their guest since
+			if owned, err = r.p.inventory.volumesByOwner(ctx, c.cluster, r.p.inventory.now()); err != nil {
+				return 0, err
+			}
+		}
+		if len(owned[vmid]) == 0 {
+			return vmid, nil
 		}
 		// They may be those of a clone that began after the listing, which may be ours.
 		free, err := r.p.client.Cluster.IDFree(ctx, vmid)
@@ -40,7 +43,6 @@ func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
 			return 0, retry.Conflict.Errorf("the VMID %d has just been taken", vmid)
 		}
 		owning = append(owning, vmid)
-		owned[vmid] = volumes
 	}
 
 	ids := r.target.ids

@@ -36,7 +36,7 @@ func (f *finder[G]) findCandidates(ctx context.Context) (*candidates[G], error) 
 		cluster: l, records: map[int]G{}, examined: map[int]bool{}, window: f.target.ids.Window(id, l.has),
 		destroyed: f.progress.Destroyed != 0 && !l.has(f.progress.Destroyed),
 	}
-	likely := append(claim.Likely(l.Guests, id, c.window), l.guests(f.lastSeen())...)
+	likely := append(claim.Likely(l.Guests, id, c.window), l.guests(f.lastSeen(), f.progress.Made)...)
 	if err := f.readConfigs(ctx, c, likely); err != nil {
 		return nil, err
 	}
@@ -63,7 +63,16 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 	if c.cluster, err = f.p.inventory.withStorages(ctx, c.cluster); err != nil { // a guest may be made or destroyed next
 		return err
 	}
-	if err := f.findHidden(ctx, c); err != nil {
+	taken := c.cluster.has
+	if f.target.creates() && len(c.Ours()) == 0 { // the window must reach past the IDs that own volumes
+		owned, err := f.volumesByOwner(ctx, c.cluster)
+		if err != nil {
+			return err
+		}
+		taken = func(vmid int) bool { return c.cluster.has(vmid) || len(owned[vmid]) > 0 }
+		c.window = f.target.ids.Window(c.ID, taken)
+	}
+	if err := f.findHidden(ctx, c, taken); err != nil {
 		return err
 	}
 	rows := c.cluster.guests(c.window...)
@@ -81,6 +90,13 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 		}
 	}
 	return c.unreachable
+}
+
+func (f *finder[G]) volumesByOwner(ctx context.Context, l *listing) (map[int][]ownedVolume, error) {
+	if f.progress.Errors > 0 { // a volume may be what the last try failed on
+		return f.p.inventory.volumesByOwner(ctx, l, f.since)
+	}
+	return f.p.inventory.volumesByOwner(ctx, l, f.began)
 }
 
 // settles reports that the search can end: a guest is kept, and this attempt has made no other.
@@ -132,7 +148,7 @@ func (f *finder[G]) judgeUnreachable(c *candidates[G], row proxmox.GuestResource
 
 // findHidden asks about each unlisted ID of the window, where the listing may not be the whole truth: a token that is
 // limited to a pool sees its own clone only once that has ended.
-func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G]) error {
+func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G], taken func(vmid int) bool) error {
 	permissions, err := f.p.inventory.held(ctx)
 	if err != nil {
 		return err
@@ -156,7 +172,7 @@ func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G]) error {
 		if err == nil && !free {
 			c.hidden = append(c.hidden, vmid)
 		}
-		return !free
+		return !free || taken(vmid)
 	})
 	return err
 }

@@ -3,6 +3,7 @@ package provision_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"testing"
@@ -259,5 +260,18 @@ func TestEnsureFreesACloudInitDriveThatAWriteFailedToFree(t *testing.T) {
 		w.ensure(web())
 		assert.Equal(w, 1, w.count(http.MethodDelete, "/nodes/*/storage/..."))
 		w.requireTidy()
+	})
+}
+
+func TestTheWindowReachesPastVMIDsThatOwnVolumes(t *testing.T) {
+	first := firstID(t, web())
+	inWorld(t, demo(slowClones, func(cfg *proxmoxtest.Config) {
+		for i := range 12 {
+			cfg.Volumes = append(cfg.Volumes, proxmoxtest.Volume{ID: fmt.Sprintf("ceph:vm-%d-kept", first+i), SizeBytes: 1 << 20})
+		}
+	}), func(w *world) {
+		w.killAfter(http.MethodPost, clonePath, web())
+		assert.Equal(w, first+12, w.ensure(web()).Ref.ID)
+		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
 	})
 }

@@ -70,9 +70,10 @@ func (v ownedVolume) mayHoldData() bool {
 	return !strings.HasSuffix(strings.TrimSuffix(name, path.Ext(name)), "-cloudinit")
 }
 
-// volumesOf lists the volumes that a VMID owns. A storage that cannot be listed is passed over.
-func (v *inventory) volumesOf(ctx context.Context, l *listing, vmid int, since generation) ([]ownedVolume, error) {
-	read := func() (map[int][]ownedVolume, error) {
+
+// volumesByOwner lists the disks of all storages. A storage that cannot be listed is passed over.
+func (v *inventory) volumesByOwner(ctx context.Context, l *listing, since generation) (map[int][]ownedVolume, error) {
+	return v.volumes.get(ctx, v, since, func() (map[int][]ownedVolume, error) {
 		storages := l.storagesWith(proxmox.ContentImages)
 		lists := make([][]proxmox.Volume, len(storages))
 		err := inParallel(ctx, storages, func(ctx context.Context, i int, s proxmox.StorageResource) {
@@ -85,13 +86,7 @@ func (v *inventory) volumesOf(ctx context.Context, l *listing, vmid int, since g
 			}
 		}
 		return owned, err
-	}
-	asked := v.now()
-	owned, err := v.volumes.get(ctx, v, since, read)
-	if err == nil && len(owned[vmid]) > 0 { // they may have gone with their guest since
-		owned, err = v.volumes.get(ctx, v, asked, read)
-	}
-	return owned[vmid], err
+	})
 }
 
 // taskLog is the guests that have had a task of one type.
