@@ -305,3 +305,15 @@ func FuzzPlan(f *testing.F) {
 		}
 	})
 }
+
+func TestExceedsTakesNoRealShrinkForRounding(t *testing.T) {
+	for _, c := range []struct {
+		have, want disks.Size
+		exceeds    bool
+	}{
+		{4, 1, false}, {2272, 2252, false}, {2304, 2252, false}, {10240, 10000, false},
+		{48, 16, true}, {128, 1, true}, {1024, 800, true}, {2305, 2252, true},
+	} {
+		assert.Equal(t, c.exceeds, (c.have * disks.MiB).Exceeds(c.want*disks.MiB), "%+v", c)
+	}
+}

@@ -137,13 +137,16 @@ func unmarshal[T any](into *T, text []byte, parse func(string) (T, error)) (err 
 }
 
 // Exceeds reports whether a volume of this size is larger than wanted by more than a storage adds. Storages round up:
-// ZFS to 1 MiB at most, LVM to its extents, and LINSTOR gives what its metadata leaves of a further extent. So up to
-// 32 MiB more is not too large, nor is the next multiple of 64, 128 or 256 MiB.
+// ZFS to 1 MiB at most, LVM to its extents, and LINSTOR gives what its metadata leaves of a further extent.
+//
+// So 4 MiB more is never too large. Nor is up to 32 MiB more, unless that more than doubles the size. Nor is the next
+// multiple of 64, 128 or 256 MiB, if that adds at most a sixteenth.
 func (s Size) Exceeds(wanted Size) bool {
+	extra := s - wanted
 	for extent := 64 * MiB; extent <= 256*MiB; extent *= 2 {
-		if s == wanted.roundUp(extent) {
+		if s == wanted.roundUp(extent) && extra <= wanted/16 {
 			return false
 		}
 	}
-	return s-wanted > 32*MiB
+	return extra > max(4*MiB, min(32*MiB, wanted))
 }

@@ -9,7 +9,7 @@ const redacted = "[redacted]"
 
 var (
 	// wget also prints where it is redirected to, which may be a path alone.
-	urlInText   = regexp.MustCompile(`(?i)\b(?:https?|ftps?)://\S*[^\s'"]|Location: /\S*`)
+	urlInText   = regexp.MustCompile(`(?i)\b(?:https?|ftps?)://\S*[^\s'":]|Location: /\S*`)
 	hostAndPort = regexp.MustCompile(`^(\[[^]]*\]|[^:]*)(:\d*)?$`)
 )
 

@@ -51,6 +51,9 @@ func (g *desired) updateSteps(s *observed, phase Phase, next *proxmox.VMConfig, 
 			changes = append(changes, s.describeChange(c))
 		}
 	}
+	if len(changes) == 0 {
+		summary = cmp.Or(summary, "update the owner mark")
+	}
 	return []step{{
 		phase:   phase,
 		changes: changes,
