@@ -13,11 +13,11 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// rivalPatience is how long a VM waits for a rival to give way. After that the rival's process is taken to be dead.
-const rivalPatience = time.Minute
+// rivalTimeout is how long a VM waits for a rival to give way. After that the rival's process is taken to be dead.
+const rivalTimeout = time.Minute
 
 // isRecent also ends a wait for a time that another host's clock has put far ahead.
-func isRecent(unix int) bool { return time.Since(time.Unix(int64(unix), 0)).Abs() < rivalPatience }
+func isRecent(unix int) bool { return time.Since(time.Unix(int64(unix), 0)).Abs() < rivalTimeout }
 
 // standing is how far a member of a group has come.
 type standing int

@@ -125,7 +125,7 @@ func (p *Provisioner) placeAgain(ctx context.Context, g *desired, s *observed, l
 
 // mayDiscard is false for a VM that holds more than its spec would make again, or that could not be removed whole.
 func (g *desired) mayDiscard(l *listing, s *observed) bool {
-	if g.MustExist || s.hasSnapshots() || !s.Expendable(time.Now()) {
+	if g.MustExist || s.used || s.hasSnapshots() || !s.Expendable(time.Now()) {
 		return false
 	}
 	if slices.Contains(l.storagesUnread, s.Ref.Node) {
