@@ -86,8 +86,9 @@ var wordings = []wording{
 	missing(ObjectTask, `no such task`),
 	missing(ObjectOther, `no such ((?i:ipset)|alias|security group)|(bridge|vnet|ID) '[^']*' does not exist`),
 	// These are for proxmox/api. The anchor keeps out a failure that only mentions such an object.
-	missing(ObjectOther, `^(\w+ \w+ failed: )?((user|group|role|domain|sdn|sdn subnet|status server entry) '[^']*' does not exist|`+
-		`no such (user|token|group|server|job|(vzdump|replication|realm-sync) job)\b|mapping '[^']*' not found)`),
+	missing(ObjectOther, `^([\w ]+ failed: )?((user|group|role|domain|sdn|sdn subnet|status server entry) '[^']*' does not exist|`+
+		`no such (user|token|group|server|job|(vzdump|replication|realm-sync) job)\b|mapping '[^']*' not found)|`+
+		`No such job '|ACME plugin '[^']*' not defined`),
 
 	// These are about arguments, but come as a 500. A rule's faults may include "already used".
 	refused(ErrInvalid, `Rule '[^']*' is invalid|cannot use (unmanaged resource|non-exist[ae]nt node)`, ""),

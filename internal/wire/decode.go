@@ -173,7 +173,7 @@ func (d decoder) items(from any, to reflect.Value) error {
 	case ok:
 	case d.generated && empty(from):
 		return nil
-	case d.generated && !isObject:
+	case d.generated && isObject == (to.Type().Elem().Kind() == reflect.Struct): // 8.4 sends a missing log's one line so
 		items = []any{from}
 	default:
 		return errors.New("a list was expected")
@@ -196,6 +196,11 @@ func splitList(from any) any {
 	case string:
 		words = propstr.List(from)
 	case map[string]any:
+		for _, value := range from {
+			if value != json.Number("1") {
+				return from // not a set: its values would be lost
+			}
+		}
 		words = slices.Sorted(maps.Keys(from))
 	default:
 		return from

@@ -68,12 +68,14 @@ func TestGeneratedTakesEveryShapeOfAValue(t *testing.T) {
 		`{"net2":1,"net":2,"Text":3}`: {
 			Net: map[int]string{2: "1"}, Extra: map[string]json.RawMessage{"net": []byte("2"), "Text": []byte("3")},
 		},
-		`[]`: {},
+		`{"children":{"text":"a"}}`: {Children: []reply{{Text: "a"}}},
+		`[]`:                        {},
 	} {
 		var got reply
 		require.NoError(t, Generated(&got).UnmarshalJSON([]byte(text)), text)
 		assert.Equal(t, want, got, text)
 	}
+	assert.ErrorContains(t, Generated(new(reply)).UnmarshalJSON([]byte(`{"list":{"a":"b"}}`)), "list: a list was expected")
 }
 
 func TestNestingIsLimited(t *testing.T) {

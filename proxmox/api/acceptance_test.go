@@ -145,9 +145,17 @@ func (w *walker) params(o operation, args []string) map[string]string {
 		values["disk"] = first(w.names(node+"/disks/list", "devpath"))
 		values["vg"] = first(w.names(node+"/scan/lvm", "vg"))
 		values["volume"], values["filepath"] = "none", "/"
-		for _, storage := range w.names(node+"/storage", "storage") {
+		kind := ":backup/"
+		if o.name == "GetImportMetadata" {
+			kind = ":import/"
+		}
+		storages := args[1:]
+		if len(storages) == 0 {
+			storages = w.names(node+"/storage", "storage")
+		}
+		for _, storage := range storages {
 			for _, volume := range w.names(node+"/storage/"+storage+"/content", "volume") {
-				if strings.Contains(volume, map[bool]string{true: ":import/", false: ":backup/"}[o.name == "GetImportMetadata"]) {
+				if strings.Contains(volume, kind) {
 					values["volume"] = volume
 				}
 			}

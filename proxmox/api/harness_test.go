@@ -261,7 +261,9 @@ func (c *comparison) compare(at string, sent any, got reflect.Value) {
 
 func (c *comparison) compareItems(at string, sent any, got reflect.Value) {
 	items, isArray := sent.([]any)
-	if !isArray {
+	if _, isObject := sent.(map[string]any); isObject {
+		items = []any{sent}
+	} else if !isArray {
 		for _, word := range propstr.List(fmt.Sprint(sent)) {
 			items = append(items, word)
 		}

@@ -166,10 +166,28 @@ func TestAReplyDecodesAsPerlSendsIt(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []api.Sample{{"time": 60, "cpu": 0.5}}, samples)
 
+	s.body = `{"data":{"content":"iso,backup","content-dirs":{"backup":"b"}}}`
+	definition, err := storage.New(client).Get(t.Context(), "local")
+	require.NoError(t, err)
+	assert.Equal(t, storage.Config{Content: []string{"iso", "backup"}, ContentDirs: map[string]string{"backup": "b"}}, definition)
+
 	s.body = strings.Repeat("PK\x03\x04", 5000)
 	content, err := storage.New(client).DownloadBackupFile(t.Context(), "pve1", "pbs", storage.DownloadBackupFileOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, s.body, string(content))
+}
+
+func TestDoTakesPerlsScalarsToo(t *testing.T) {
+	s, client := newStub(t)
+	s.body = `{"data":{"onboot":1,"cores":"2","name":7}}`
+	type config struct {
+		OnBoot bool
+		Cores  int
+		Name   string
+	}
+	var got config
+	require.NoError(t, client.Do(t.Context(), http.MethodGet, "/nodes/pve1/qemu/100/config", nil, &got))
+	assert.Equal(t, config{true, 2, "7"}, got)
 }
 
 func TestTheAgentsResultIsUnwrappedAndItsRefusalIsAnError(t *testing.T) {
@@ -196,6 +214,8 @@ func TestAMissingObjectIsErrNotFoundAndARefusedLoginIsNot(t *testing.T) {
 	for _, message := range []string{
 		"no such user ('a@pve')", "no such token 'zz' for user 'a@pve'", "role 'A' does not exist", "group 'a' does not exist",
 		"delete role failed: role 'A' does not exist", "domain 'a' does not exist", "sdn 'a' does not exist", "mapping 'a' not found",
+		"delete sdn zone object failed: sdn 'a' does not exist", "400 Parameter verification failed.\nid: No such job 'a'",
+		"ACME plugin 'a' not defined",
 	} {
 		assert.ErrorIs(t, ask(http.StatusInternalServerError, message), proxmox.ErrNotFound, message)
 	}

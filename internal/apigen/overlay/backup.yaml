@@ -19,10 +19,11 @@ operations:
 structs:
   Job:
     like: POST_/cluster/backup
-    fields: {string: type digest, Fleecing: fleecing, Performance: performance, Retention: prune-backups, none: starttime dow}
+    fields: {string: type digest, Fleecing: fleecing, Performance: performance, Retention: prune-backups}
   Defaults: {fields: {string: fleecing performance prune-backups}}
   IncludedVolumes: {fields: {"[]IncludedGuest": children}}
-  IncludedGuest: {fields: {"[]IncludedVolume": children}}
+  IncludedGuest: {fields: {"[]IncludedVolume": children, bool: leaf}}
+  IncludedVolume: {fields: {bool: leaf}}
 
 enums:
   Compression: compress
@@ -39,7 +40,6 @@ comments:
   All: Back up every guest, less those in Exclude
   Children: The entries one level down
   Compress: How archives are compressed
-  CreateJobOptions.StartTime: The time of day, as HH:MM; Schedule has replaced it
   CreateJobOptions.VMID: The guests to back up
   DaysOfWeek: Days such as "mon"; Schedule has replaced it
   Defaults.VMID: The guests to back up
@@ -58,6 +58,7 @@ comments:
   KeepMonthly: The number of months for which one backup is kept
   KeepWeekly: The number of weeks for which one backup is kept
   KeepYearly: The number of years for which one backup is kept
+  Leaf: Whether nothing is below it
   LockWait: Minutes to wait for another backup on the node
   MailNotification: When mail is sent, in the legacy mode
   MaxFiles: The number of backups to keep; PruneBackups has replaced it
@@ -79,12 +80,12 @@ comments:
   RepeatMissed: Run as soon as possible after a missed time
   RunOptions.VMID: The guests to back up
   Script: The path of a hook script; for root@pam only
+  StartTime: The time of day, as HH:MM; Schedule has replaced it
   StdExcludes: Leave out a container's temporary files and logs
   Stdout: Write the archive to standard output; for the command line only
   Stop: Stop the backups that are running on the node
   StopWait: Minutes to wait for a guest to stop
   Storage: Where the archives go
   TmpDir: A directory for temporary files; for root@pam only
-  UpdateJobOptions.StartTime: The time of day, as HH:MM; Schedule has replaced it
   UpdateJobOptions.VMID: The guests to back up
   Zstd: Threads for zstd; 0 is half of the cores

@@ -74,6 +74,7 @@ comments:
   Hostname: The host name
   HostSubject: The subject of the node's certificate
   ID: The ID
+  Image: The PNG, with one character for each byte
   IP: The IP address
   IPAddress: The address
   IPAddresses: The addresses

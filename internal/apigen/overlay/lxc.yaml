@@ -58,6 +58,7 @@ fields:
   string: disk volume target-volume
 
 structs:
+  RRDGraph: {fields: {string: image}}
   Config: {fields: {string: parent snapstate, int64: snaptime}}
   Status: {fields: {list: tags, string: type, int: pid, int64: swap, HAStatus: ha, float64: pressurecpufull}}
   HAStatus: {fields: {bool: managed, string: state group}}

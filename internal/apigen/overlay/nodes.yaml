@@ -119,6 +119,7 @@ fields:
   secret: commands
 
 structs:
+  RRDGraph: {fields: {string: image}}
   Node: {fields: {string: id type, int64: disk maxdisk}}
   Status: {fields: {int64: uptime idle, float64: wait, string: kversion, Usage: memory swap rootfs, KSM: ksm, BootInfo: boot-info,
     CPUInfo: cpuinfo, Kernel: current-kernel, "[]float64": loadavg}}

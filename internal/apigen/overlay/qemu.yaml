@@ -103,13 +103,17 @@ fields:
   disks.Slot: target-disk
 
 structs:
+  RRDGraph: {fields: {string: image}}
   Config: {fields: {string: snapstate, "*int": balloon}}
-  Status: {fields: {list: tags, int: shares, int64: disk balloon balloon_min freemem, HAStatus: ha}}
+  Status: {fields: {list: tags, int: shares, int64: disk balloon balloon_min freemem, HAStatus: ha,
+    "map[string]Traffic": nics, "map[string]int64": ballooninfo, raw: blockstat proxmox-support}}
+  Traffic: {fields: {int64: netin netout}}
   HAStatus: {fields: {bool: managed, string: state group}}
   Snapshot: {fields: {bool: running, string: digest snapstate}}
   MigrationCheck: {fields: {"map[string]Obstacles": not_allowed_nodes, "[]LocalDisk": local_disks}}
   Obstacles: {fields: {"[]HABlocker": blocking-ha-resources}}
-  LocalDisk: {fields: {string: drivename, bool: is_attached is_tpmstate is_vmstate replicate shared}}
+  LocalDisk: {fields: {string: drivename, bool: is_attached is_tpmstate is_vmstate replicate shared,
+    "map[string]bool": referenced_in_snapshot}}
   MakeTemplateOptions: {fields: {disks.Slot: disk}}
   MoveDiskOptions: {fields: {disks.Slot: disk}}
   ResizeOptions: {fields: {disks.Slot: disk}}
@@ -179,6 +183,11 @@ comments:
   Autostart: Has no effect
   BackgroundDelay: Seconds to wait for the task; if it ends in time, the result is NoTask
   Balloon: The least memory under ballooning, in MiB; 0 turns ballooning off
+  BalloonInfo: The figures of the guest's balloon driver
+  BlockStat: QEMU's statistics of each drive
+  NICs: The traffic of each tap device
+  ProxmoxSupport: What this build of QEMU supports
+  ReferencedInSnapshot: The snapshots that have the volume
   BalloonMin: The least memory under ballooning, in bytes
   BIOS: The firmware
   Boot: The boot order, such as "order=scsi0;net0"

@@ -96,6 +96,7 @@ structs:
   IPAMEntry: {fields: {string: zone vnet subnet ip mac hostname, int: vmid, bool: gateway}}
   FabricConfig: {fields: {"[]Fabric": fabrics, "[]FabricNode": nodes}}
   FabricNode: {fields: {"[]string": interfaces}}
+  Bridge: {fields: {bool: vlan_filtering}}
   BridgePort: {fields: {int: vmid primary_vlan}}
 
 enums:
@@ -147,7 +148,7 @@ comments:
   FRRDiff: The changes to the routing config
   Gateway: The gateway's address
   HelloInterval: Seconds between OpenFabric's hello packets
-  Index: The number of the guest's NIC
+  Index: The guest's NIC, such as "net0"
   Interfaces: One property string for each interface
   InterfacesDiff: The changes to the interfaces
   IP6: The IPv6 address

@@ -48,7 +48,8 @@ fields:
   secret: encryption-key keyring url
 
 structs:
-  Config: {like: POST_/storage, fields: {string: digest, none: password keyring}}
+  RRDGraph: {fields: {string: image}}
+  Config: {like: POST_/storage, fields: {string: digest, "map[string]string": content-dirs, none: password keyring}}
   Saved: {fields: {GeneratedConfig: config}}
   Status: {fields: {Formats: formats}}
   Volume: {fields: {string: content subtype, Verification: verification}}
@@ -86,6 +87,7 @@ comments:
   ComstarHG: The COMSTAR host group
   ComstarTG: The COMSTAR target group
   Config: What the server made up
+  Config.ContentDirs: Other directories, by kind of content
   ContentDirs: Other directories for kinds of content, each as kind=path
   CopyVolumeOptions.Target: The new volume
   CreateArgs: The parameters with which to create the guest

@@ -111,6 +111,8 @@ type IncludedGuest struct {
 	Children []IncludedVolume `json:"children"`
 	// The ID.
 	ID int `json:"id"`
+	// Whether nothing is below it.
+	Leaf bool `json:"leaf"`
 	// The name.
 	Name string `json:"name"`
 	// The type.
@@ -126,6 +128,8 @@ type IncludedVolume struct {
 	ID string `json:"id"`
 	// Whether the volume is backed up.
 	Included bool `json:"included"`
+	// Whether nothing is below it.
+	Leaf bool `json:"leaf"`
 	// The name.
 	Name string `json:"name"`
 	// Why the volume is or is not backed up.
@@ -154,6 +158,8 @@ type Job struct {
 	Comment string `json:"comment"`
 	// How archives are compressed.
 	Compress Compression `json:"compress"`
+	// Days such as "mon"; Schedule has replaced it.
+	DaysOfWeek []string `json:"dow" pve:"list"`
 	// The config's digest; a write that carries it fails if the config has changed since.
 	Digest string `json:"digest"`
 	// A directory for the archives, in place of a storage; for root@pam only.
@@ -214,6 +220,8 @@ type Job struct {
 	Schedule string `json:"schedule"`
 	// The path of a hook script; for root@pam only.
 	Script string `json:"script"`
+	// The time of day, as HH:MM; Schedule has replaced it.
+	StartTime string `json:"starttime"`
 	// Leave out a container's temporary files and logs. Nil if it is not set; the default is true.
 	StdExcludes *bool `json:"stdexcludes"`
 	// Stop the backups that are running on the node.

@@ -554,6 +554,8 @@ type PhysicalVolume struct {
 type RRDGraph struct {
 	// The file's name.
 	Filename string `json:"filename"`
+	// The PNG, with one character for each byte.
+	Image string `json:"image"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`

@@ -510,6 +510,8 @@ type LocalDisk struct {
 	IsUnused bool `json:"is_unused"`
 	// Whether the volume holds saved memory.
 	IsVMState bool `json:"is_vmstate"`
+	// The snapshots that have the volume.
+	ReferencedInSnapshot map[string]bool `json:"referenced_in_snapshot"`
 	// Whether the volume is replicated.
 	Replicate bool `json:"replicate"`
 	// Whether all nodes see the same content.
@@ -602,6 +604,8 @@ type PendingChange struct {
 type RRDGraph struct {
 	// The file's name.
 	Filename string `json:"filename"`
+	// The PNG, with one character for each byte.
+	Image string `json:"image"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`
@@ -659,8 +663,12 @@ type Status struct {
 	Agent bool `json:"agent"`
 	// The present memory under ballooning, in bytes.
 	Balloon int64 `json:"balloon"`
+	// The figures of the guest's balloon driver.
+	BalloonInfo map[string]int64 `json:"ballooninfo"`
 	// The least memory under ballooning, in bytes.
 	BalloonMin int64 `json:"balloon_min"`
+	// QEMU's statistics of each drive.
+	BlockStat json.RawMessage `json:"blockstat"`
 	// How the clipboard is shared.
 	Clipboard Clipboard `json:"clipboard"`
 	// The share of its CPUs in use, from 0 to 1.
@@ -693,6 +701,8 @@ type Status struct {
 	NetIn int64 `json:"netin"`
 	// Bytes sent since the start.
 	NetOut int64 `json:"netout"`
+	// The traffic of each tap device.
+	NICs map[string]Traffic `json:"nics"`
 	// The process ID.
 	PID int `json:"pid"`
 	// The share of the last ten seconds in which all tasks waited for a CPU, in percent.
@@ -707,6 +717,8 @@ type Status struct {
 	PressureMemoryFull float64 `json:"pressurememoryfull"`
 	// The share of the last ten seconds in which some tasks waited for memory, in percent.
 	PressureMemorySome float64 `json:"pressurememorysome"`
+	// What this build of QEMU supports.
+	ProxmoxSupport json.RawMessage `json:"proxmox-support"`
 	// QEMU's own state, such as "paused".
 	QMPStatus string `json:"qmpstatus"`
 	// The machine type in use.
@@ -744,6 +756,17 @@ type TermProxy struct {
 	UPID proxmox.UPID `json:"upid"`
 	// The user, as name@realm.
 	User string `json:"user"`
+
+	// The members of the reply that have no field.
+	Extra api.Extra `json:"-" pve:"extra"`
+}
+
+// Traffic is the type of [Status.NICs].
+type Traffic struct {
+	// Bytes received since the start.
+	NetIn int64 `json:"netin"`
+	// Bytes sent since the start.
+	NetOut int64 `json:"netout"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`

@@ -13,7 +13,7 @@ type Bridge struct {
 	// The bridge's ports.
 	Ports []BridgePort `json:"ports"`
 	// Whether the bridge filters by VLAN.
-	VLANFiltering string `json:"vlan_filtering"`
+	VLANFiltering bool `json:"vlan_filtering"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`
@@ -21,7 +21,7 @@ type Bridge struct {
 
 // BridgePort is the type of [Bridge.Ports].
 type BridgePort struct {
-	// The number of the guest's NIC.
+	// The guest's NIC, such as "net0".
 	Index string `json:"index"`
 	// The name.
 	Name string `json:"name"`

@@ -55,8 +55,8 @@ type Config struct {
 	ComstarTG string `json:"comstar_tg"`
 	// The kinds of content, such as "images" and "iso".
 	Content []string `json:"content" pve:"list"`
-	// Other directories for kinds of content, each as kind=path.
-	ContentDirs []string `json:"content-dirs" pve:"list"`
+	// Other directories, by kind of content.
+	ContentDirs map[string]string `json:"content-dirs"`
 	// Make the storage's directory if it is missing. Nil if it is not set.
 	CreateBasePath *bool `json:"create-base-path"`
 	// Make the directories for each kind of content. Nil if it is not set.
@@ -289,6 +289,8 @@ type PrunedBackup struct {
 type RRDGraph struct {
 	// The file's name.
 	Filename string `json:"filename"`
+	// The PNG, with one character for each byte.
+	Image string `json:"image"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`
