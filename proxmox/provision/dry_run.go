@@ -86,6 +86,8 @@ func (p *Provisioner) checkWithMark(ctx context.Context, g *desired, s *observed
 // dryRunNew checks the making of a VM where placement has put it, and the steps that will follow.
 func (p *Provisioner) dryRunNew(ctx context.Context, g *desired, l *listing, at *decision, m stored.Mark) (*newVM, dryRun, error) {
 	vm := &newVM{at: *at, mark: g.completeMark(m, at)}
+	vm.mark.InheritedSettings = at.template.hasNativeSeed()
+	vm.mark.Image = p.identifyImage(ctx, g)
 	if err := p.chooseCPU(ctx, g, l, vm); err != nil {
 		return nil, dryRun{}, err
 	}

@@ -44,7 +44,10 @@ func newRun[G guestRecord](p *Provisioner, t target, d driver[G], progress Progr
 }
 
 func (r *run[G]) env() env {
-	return env{p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, began: r.finder.began}
+	return env{
+		p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, began: r.finder.began,
+		uploadsInBackground: !r.blocking && r.target.op == opEnsureTemplate,
+	}
 }
 
 // loop repeats reconcileOnce until the work is done or has failed.

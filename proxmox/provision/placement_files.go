@@ -23,11 +23,11 @@ func (g *desired) filesInUse(from *vmRecord) (files []disks.VolumeID) {
 		from = &vmRecord{config: new(proxmox.VMConfig)}
 	}
 	for drive := range from.config.Disks.All() {
-		if volume, _ := drive.Volume(); drive.Kind() == disks.KindISO && (g.CloudInit == nil || !seed.IsDrive(drive)) {
+		if volume, _ := drive.Volume(); drive.Kind() == disks.KindISO && !seed.IsDrive(drive) {
 			files = append(files, volume)
 		}
 	}
-	custom := from.config.CloudInit.Custom
+	custom := withoutSeedFiles(from.config.CloudInit.Custom)
 	_, generated := from.config.Disks.CloudInit()
 	switch {
 	case g.CloudInit != nil && g.CloudInit.Native != nil:

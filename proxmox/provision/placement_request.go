@@ -130,6 +130,9 @@ func (w *placementRequest) addConfig(s *observed) error {
 
 // addImage needs a storage for the image's file.
 func (w *placementRequest) addImage(image Image) {
+	if image.Volume != "" {
+		w.imports = append(w.imports, image.Volume)
+	}
 	if image.Storage != "" {
 		w.Storages = append(w.Storages, placement.StorageNeed{Storage: image.Storage, Content: placement.ContentImport})
 		return

@@ -26,7 +26,7 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 	}
 	if g.takesAnotherImage(s) {
 		return take(markStep(s.vmRecord, PhaseConfiguring, "take the image "+fmt.Sprint(g.Source), func(m *stored.Mark) {
-			m.Source = g.sourceFingerprint()
+			m.Source, m.Image = g.sourceFingerprint(), p.identifyImage(ctx, g)
 		})), nil
 	}
 	if !g.mayMove(s) {
@@ -68,7 +68,8 @@ func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed)
 	}
 	s.vmRecord = new(*s.vmRecord)
 	if g.takesAnotherImage(s) {
-		s.Mark.Source = g.sourceFingerprint()
+		s.Mark.Source, s.Mark.Image = g.sourceFingerprint(), p.identifyImage(ctx, g)
+		s.otherFile = false
 	}
 	why := g.whyPlaceAnew(s)
 	if why == "" || !g.mayMove(s) {
@@ -88,7 +89,7 @@ func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed)
 // takesAnotherImage reports a VM that has nothing of its source yet, as after a download with a wrong checksum.
 func (g *desired) takesAnotherImage(s *observed) bool {
 	_, imported := g.Source.(Image)
-	if !imported || s.Mark.Built || s.Mark.Source == g.sourceFingerprint() || s.config.Template {
+	if !imported || s.Mark.Built || g.hasSameSource(s) || s.config.Template {
 		return false
 	}
 	return len(slices.Collect(s.config.Disks.All())) == 0
@@ -97,7 +98,7 @@ func (g *desired) takesAnotherImage(s *observed) bool {
 // mayMove is false for a VM that may have served, and for one that the steps will refuse.
 func (g *desired) mayMove(s *observed) bool {
 	return !s.Mark.Built && !s.running() && !s.config.Template && !s.Hibernated() &&
-		(s.Mark.Source == g.sourceFingerprint() || s.sameTemplate) && (g.VMID == 0 || g.VMID == s.Ref.ID)
+		g.hasSameSource(s) && (g.VMID == 0 || g.VMID == s.Ref.ID)
 }
 
 // aboutToFinish reports a VM that shows its group, is on its final node, and has its disks.

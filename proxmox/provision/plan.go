@@ -75,17 +75,19 @@ func planOf(steps []step) Plan {
 // What Ensure would fail on is the same error here, such as a misspelt bridge or a disk that would have to shrink.
 // Only a change that needs a restart or a replacement is none: it has that [Impact].
 func (p *Provisioner) Plan(ctx context.Context, spec Spec) (Plan, error) {
-	return p.plan(ctx, spec, vmRun.plan)
+	return p.plan(ctx, spec, opEnsure, vmRun.plan)
 }
 
 // PlanNew is [Provisioner.Plan] as if the owner's VM of that name had been destroyed. Call it before a replacement, to
 // learn of a misspelt template while the old VM still exists. The old VM's disk space is not counted as free.
 func (p *Provisioner) PlanNew(ctx context.Context, spec Spec) (Plan, error) {
-	return p.plan(ctx, spec, vmRun.planCreation)
+	return p.plan(ctx, spec, opEnsure, vmRun.planCreation)
 }
 
-func (p *Provisioner) plan(ctx context.Context, spec Spec, plan func(vmRun, context.Context, *candidates[*vmRecord]) (Plan, error)) (Plan, error) {
-	g, err := p.check(spec, opEnsure)
+func (p *Provisioner) plan(
+	ctx context.Context, spec Spec, op operation, plan func(vmRun, context.Context, *candidates[*vmRecord]) (Plan, error),
+) (Plan, error) {
+	g, err := p.check(spec, op)
 	if err != nil {
 		return nil, err
 	}

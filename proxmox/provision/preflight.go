@@ -19,6 +19,10 @@ import (
 // What Ensure would fail on is a finding with the severity error. It writes nothing. The error that it returns is for a
 // cluster that cannot be asked.
 func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, error) {
+	return p.preflight(ctx, opEnsure, specs)
+}
+
+func (p *Provisioner) preflight(ctx context.Context, op operation, specs []Spec) (Report, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -27,7 +31,7 @@ func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, err
 		return nil, err
 	}
 	for _, spec := range specs {
-		if err := f.checkSpec(ctx, spec); err != nil {
+		if err := f.checkSpec(ctx, spec, op); err != nil {
 			return nil, err
 		}
 	}
@@ -115,8 +119,8 @@ func (f *preflight) note(g *desired, topic Topic, err error) error {
 	return nil
 }
 
-func (f *preflight) checkSpec(ctx context.Context, spec Spec) error {
-	g, fieldErrors := f.p.inspect(spec, opEnsure)
+func (f *preflight) checkSpec(ctx context.Context, spec Spec, op operation) error {
+	g, fieldErrors := f.p.inspect(spec, op)
 	fieldErrors.when(f.names[g.id], "Name", "is also that of an earlier spec")
 	f.names[g.id] = true
 	for _, fault := range fieldErrors {

@@ -83,7 +83,10 @@ func (n needs) add(g *desired, w placementRequest, d placement.Decision, version
 		n.onStorage(source.ISO.Storage(), "Datastore.AllocateSpace")
 	case Image:
 		storage, _ := l.storageFor(d.Node, proxmox.ContentImport) // its absence is a finding of its own
-		n.onStorage(cmp.Or(source.Storage, storage), "Datastore.AllocateSpace", "Datastore.AllocateTemplate")
+		n.onStorage(cmp.Or(source.Storage, storage), "Datastore.AllocateSpace")
+		if source.Volume == "" {
+			n.onStorage(cmp.Or(source.Storage, storage), "Datastore.AllocateTemplate")
+		}
 		if source.URL != "" && d.Node != "" {
 			n.on("/nodes/"+d.Node, "Sys.AccessNetwork")
 		}

@@ -32,6 +32,8 @@ type Provisioner struct {
 	inventory    inventory
 	placer       placer
 	uploadMu     semaphore // for images, so that a fleet sends each once
+	uploads      sync.Map  // file and place to *backgroundUpload
+	imageSums    sync.Map  // path to summedFile
 	configs      configScan
 	lastSeen     sync.Map // name to VMID; it says where to look, and proves nothing
 	storageSlots sync.Map // storage to semaphore

@@ -27,6 +27,9 @@ type Source interface {
 
 // Template is a template to clone. It must match every field that is set. Each node may have a copy of its own;
 // placement chooses the copy with the node, and migrates the clone if no copy is within reach.
+//
+// Sought by tags, a template is passed over if another one matches with only some of its tags: "debian-13;staging" is
+// no copy of "debian-13". The clone keeps nothing of a seed that the provisioner gave to its source.
 type Template struct {
 	VMID int      // this may also be an ordinary VM, which gets a full clone
 	Name string   // whatever its letter case
@@ -62,9 +65,13 @@ func (t Template) fingerprint() string {
 type Image struct {
 	// URL is fetched by the node, and needs a Checksum.
 	URL string
-	// Path is a local file to upload instead. Even [Provisioner.Reconcile] blocks for that upload.
-	Path     string
-	Checksum proxmox.Checksum // of the file as it is fetched or read
+	// Path is a local file to upload instead. Even [Provisioner.Reconcile] blocks for that upload. Without a Checksum, new
+	// content at the same path is no change of source, and neither is the same file in another folder.
+	Path string
+	// Volume is a file that an import storage has already, such as "local:import/debian-13.qcow2".
+	Volume disks.VolumeID
+	// Checksum identifies the image, wherever it comes from. The node verifies it, except for a Volume.
+	Checksum proxmox.Checksum
 	// Format is needed where the extension does not tell it, as with ".img", which is often qcow2.
 	Format disks.Format
 	// Storage takes the file. Unset, it is a shared storage if there is one.
@@ -73,6 +80,9 @@ type Image struct {
 
 // String names the image's file, without the rest of its URL, which may hold a password.
 func (i Image) String() string {
+	if i.Volume != "" {
+		return path.Base(i.Volume.Name())
+	}
 	if u, err := url.Parse(i.URL); err == nil && i.Path == "" {
 		return path.Base(u.Path)
 	}
@@ -87,9 +97,18 @@ func (i Image) LogValue() slog.Value { return slog.StringValue(i.String()) }
 
 func (i Image) clean(f *fieldErrors) Source {
 	i.URL, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.Storage)
-	if (i.URL == "") == (i.Path == "") {
-		f.add("Source", "give either a URL or a Path")
+	if given := slices.DeleteFunc([]string{i.URL, i.Path, string(i.Volume)}, func(s string) bool { return s == "" }); len(given) != 1 {
+		f.add("Source", "give either a URL or a Path or a Volume")
 		return i
+	}
+	if i.Volume != "" {
+		volume, err := disks.ParseVolumeID(string(i.Volume))
+		if f.err("Source.Volume", err) {
+			return i
+		}
+		f.when(!strings.HasPrefix(volume.Name(), "import/"), "Source.Volume", "is not of the form STORAGE:import/FILE")
+		f.when(i.Storage != "" && i.Storage != volume.Storage(), "Source.Storage", "is not the storage of Volume")
+		i.Volume, i.Storage = volume, volume.Storage()
 	}
 	if u, err := url.Parse(i.URL); i.URL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
 		f.add("Source.URL", "is not an http or https URL; for a local file, use Path")
@@ -104,7 +123,7 @@ func (i Image) clean(f *fieldErrors) Source {
 	i.Format = disks.Format(cmp.Or(stored.Normalise(string(i.Format)), extension))
 	switch {
 	case slices.Contains([]string{"gz", "xz", "zst", "bz2", "lzo", "zip", "tar"}, extension):
-		f.add("Source", "%s is packed, and Proxmox imports only plain images: unpack it, and give its Path", i)
+		f.add("Source", "%s is packed, and Proxmox imports only plain images: unpack it and give its Path, or use the package templates", i)
 	case !slices.Contains([]disks.Format{disks.FormatQCOW2, disks.FormatRaw, disks.FormatVMDK}, i.Format):
 		f.add("Source.Format", "say whether %s is qcow2, raw or vmdk (`qemu-img info` tells)", i)
 	}
@@ -112,7 +131,7 @@ func (i Image) clean(f *fieldErrors) Source {
 }
 
 func (i Image) fingerprint() string {
-	return stored.Fingerprint("image", cmp.Or(string(i.Checksum), i.String()))
+	return stored.Fingerprint("image", cmp.Or(string(i.Checksum), string(i.Volume), i.String()))
 }
 
 // Blank is a VM with empty disks, and the same defaults as for an [Image].

@@ -36,6 +36,12 @@ func (c *vmCheck) checkImage(ctx context.Context) {
 	if _, ok := c.useStorage(ctx, "Source.Storage", storage, proxmox.ContentImport); !ok {
 		return
 	}
+	if image.Volume != "" {
+		if err := c.findFile(ctx, "Source.Volume", image.Volume, proxmox.ContentImport); err != nil {
+			c.fail(TopicSource, err)
+		}
+		return
+	}
 	mayStore := c.holds("/storage/"+storage, "Datastore.AllocateTemplate")
 	mayFetch := image.URL == "" || c.holds("/nodes/"+c.node, "Sys.AccessNetwork") || c.holds("/", "Sys.Modify")
 	if mayStore && mayFetch {

@@ -14,6 +14,9 @@ import (
 // configure writes the hardware, the tags and the mark. Its first write is what keeps a new VM.
 func (g *desired) configure(s *observed) ([]step, error) {
 	next, m := s.config.Clone(), s.Mark
+	if err := g.dropInherited(s, next, &m); err != nil {
+		return nil, err
+	}
 	if err := g.layOver(s, next); err != nil {
 		return nil, err
 	}

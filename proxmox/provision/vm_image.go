@@ -17,6 +17,9 @@ import (
 
 // volume is where a node finds the image. The name follows from the content, so that VMs share one file.
 func (i Image) volume(l *listing, node string) (volume disks.VolumeID, err error) {
+	if i.Volume != "" {
+		return i.Volume, nil
+	}
 	storage := i.Storage
 	if storage == "" {
 		if storage, err = l.storageFor(node, proxmox.ContentImport); err != nil {
@@ -36,8 +39,15 @@ func (i Image) volume(l *listing, node string) (volume disks.VolumeID, err error
 
 // fetch returns the image's volume if the VM's node has it, and otherwise starts getting it there.
 func (i Image) fetch(ctx context.Context, e env, s *observed) (disks.VolumeID, result, error) {
+	if i.Volume != "" {
+		return i.Volume, result{}, nil
+	}
 	if i.Path != "" {
-		volume, w, err := i.upload(ctx, e, s)
+		upload := i.upload
+		if e.uploadsInBackground {
+			upload = i.uploadInBackground
+		}
+		volume, w, err := upload(ctx, e, s)
 		return volume, result{wait: w}, err
 	}
 	// A download gets its name only once its checksum has passed.
@@ -89,6 +99,25 @@ func (i Image) upload(ctx context.Context, e env, s *observed) (disks.VolumeID, 
 	}
 	defer e.p.uploadMu.release()
 
+	if found, w, err := i.findUploaded(ctx, e, s); found != "" || w != nil || err != nil {
+		return found, w, err
+	}
+	extension := path.Ext(s.image.Name())
+	stem := strings.TrimSuffix(string(s.image), extension)
+	e.say(ctx, PhaseDisks, fmt.Sprintf("upload %s to %s", i, s.image.Storage()))
+	volume, err := e.client.Storage.Upload(ctx, proxmox.Upload{
+		Node: s.Ref.Node, Storage: s.image.Storage(), Content: proxmox.ContentImport, Body: file, Size: info.Size(),
+		Name: path.Base(stem) + "-" + stored.Fingerprint(rand.Text()) + extension, Checksum: i.Checksum,
+	})
+	return volume, nil, err
+}
+
+// findUploaded returns the file that an earlier upload has left, or a wait for one that is running, or neither.
+func (i Image) findUploaded(ctx context.Context, e env, s *observed) (disks.VolumeID, *wait, error) {
+	info, err := os.Stat(i.Path)
+	if err != nil {
+		return "", nil, retry.Permanent.Errorf("cannot read the image: %w", err)
+	}
 	// Looking at the tasks first means that an upload is either seen running, or listed.
 	uploads, tasksErr := e.p.activeTasks(ctx, s.cluster.onlineNodes(), 0, func(t proxmox.UPID) bool { return t.Type() == "imgcopy" })
 	extension := path.Ext(s.image.Name())
@@ -105,10 +134,5 @@ func (i Image) upload(ctx context.Context, e env, s *observed) (disks.VolumeID, 
 	case len(uploads) > 0:
 		return "", waitFor(PhaseDisks, "an upload that may be of %s", i).on(uploads), nil
 	}
-	e.say(ctx, PhaseDisks, fmt.Sprintf("upload %s to %s", i, s.image.Storage()))
-	volume, err := e.client.Storage.Upload(ctx, proxmox.Upload{
-		Node: s.Ref.Node, Storage: s.image.Storage(), Content: proxmox.ContentImport, Body: file, Size: info.Size(),
-		Name: path.Base(stem) + "-" + stored.Fingerprint(rand.Text()) + extension, Checksum: i.Checksum,
-	})
-	return volume, nil, err
+	return "", nil, nil
 }

@@ -23,8 +23,10 @@ type observed struct {
 	used bool
 	// sameTemplate says that the spec names, in another way, the template that the VM was made from.
 	sameTemplate bool
-	rendered     renderedSeed
-	powerKnown   bool // no step since the status was read can have changed it
+	// otherFile says that the spec's image is not the VM's, although it may have the same base name.
+	otherFile  bool
+	rendered   renderedSeed
+	powerKnown bool // no step since the status was read can have changed it
 }
 
 func (s *observed) running() bool { return s.status.State != proxmox.VMStopped }
@@ -49,6 +51,7 @@ func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err
 	if s.sameTemplate, err = p.namesSameTemplate(ctx, g, s); err != nil {
 		return err
 	}
+	s.otherFile = p.isAnotherFile(ctx, g, s)
 	if g.Pool != "" && s.Pool == "" {
 		visible, err := p.inventory.may(ctx, "/pool/"+g.Pool, "Pool.Audit")
 		if err != nil {

@@ -20,7 +20,7 @@ func (g *desired) replacements(s *observed) ([]step, error) {
 	if g.VMID != 0 && g.VMID != s.Ref.ID {
 		replace("VMID", "it has the VMID %d, not %d", s.Ref.ID, g.VMID)
 	}
-	sameSource := s.Mark.Source == g.sourceFingerprint() || s.sameTemplate
+	sameSource := g.hasSameSource(s)
 	switch {
 	case s.Template && g.op == opEnsure && sameSource:
 		return nil, retry.Permanent.Errorf("someone has turned %s into a template, which cannot be undone: destroy it, or "+
@@ -49,6 +49,10 @@ func (g *desired) replacements(s *observed) ([]step, error) {
 	return []step{{changes: changes}}, nil
 }
 
+func (g *desired) hasSameSource(s *observed) bool {
+	return s.sameTemplate || (s.Mark.Source == g.sourceFingerprint() && !s.otherFile)
+}
+
 // maxTemplateTags bounds the search through the ways to name a template.
 const maxTemplateTags = 10
 
@@ -64,25 +68,35 @@ func (p *Provisioner) namesSameTemplate(ctx context.Context, g *desired, s *obse
 		return false, nil
 	}
 	for _, template := range copies {
-		tags := cleanTags(template.Tags)
-		tags = tags[:min(len(tags), maxTemplateTags)]
-		for choice := range 4 << len(tags) { // a bit each for the VMID, the name and the tags
-			var t Template
-			if choice&1 != 0 {
-				t.VMID = template.Ref.ID
-			}
-			if choice&2 != 0 {
-				t.Name = stored.Normalise(template.Name)
-			}
-			for i, tag := range tags {
-				if choice&(4<<i) != 0 {
-					t.Tags = append(t.Tags, tag)
-				}
-			}
-			if (&desired{Spec: Spec{Source: t}, op: g.op}).sourceFingerprint() == s.Mark.Source {
-				return true, nil
-			}
+		if template.sourceFingerprints(g.op)[s.Mark.Source] {
+			return true, nil
 		}
 	}
 	return false, err
+}
+
+// sourceFingerprints returns what the mark of a clone may have as its source, for each way to name the template.
+func (m *vmRecord) sourceFingerprints(op operation) map[string]bool {
+	fingerprints := map[string]bool{}
+	tags := cleanTags(m.Tags)
+	tags = tags[:min(len(tags), maxTemplateTags)]
+	for choice := range 4 << len(tags) { // a bit each for the VMID, the name and the tags
+		var t Template
+		if choice&1 != 0 {
+			t.VMID = m.Ref.ID
+		}
+		if choice&2 != 0 {
+			t.Name = stored.Normalise(m.Name)
+		}
+		for i, tag := range tags {
+			if choice&(4<<i) != 0 {
+				t.Tags = append(t.Tags, tag)
+			}
+		}
+		fingerprints[(&desired{Spec: Spec{Source: t}, op: op}).sourceFingerprint()] = true
+	}
+	for _, tag := range cleanTags(m.Tags) { // also those beyond the bound
+		fingerprints[(&desired{Spec: Spec{Source: Template{Tags: []string{tag}}}, op: op}).sourceFingerprint()] = true
+	}
+	return fingerprints
 }

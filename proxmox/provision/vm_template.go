@@ -20,11 +20,12 @@ const lastCopyTimeout = time.Minute
 // template, so if it has none, the VMs that may have just become one are read too.
 func (p *Provisioner) findTemplates(ctx context.Context, l *listing, t Template) ([]*vmRecord, error) {
 	var unread error
+	passedOver := t.passedOver(l)
 	for _, listedAsTemplate := range []bool{true, false} {
 		var refs []proxmox.VMRef
 		for _, row := range l.Guests {
 			switch {
-			case row.Template != listedAsTemplate || !t.mayBe(row):
+			case row.Template != listedAsTemplate || !t.mayBe(row) || passedOver(row):
 			case l.offline(row.Node):
 				unread = retry.Later.Errorf("the template may be %s, whose node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
 			default:
@@ -38,7 +39,7 @@ func (p *Provisioner) findTemplates(ctx context.Context, l *listing, t Template)
 			copies, err = p.readCopies(ctx, t, silent, lastCopyTimeout)
 		}
 		if len(copies) > 0 {
-			return copies, checkOnePerNode(t, copies)
+			return copies, cmp.Or(checkOnePerNode(t, copies), checkAlike(l, t, copies))
 		}
 		unread = cmp.Or(err, unread)
 	}

@@ -46,6 +46,10 @@ type Mark struct {
 	Group  string
 	Source string // fingerprint of the spec's source; empty for an adopted guest
 	Pool   string
+	Image  ImageFile // of a source that is a local file without a checksum
+
+	// InheritedSettings says that a new clone still has the native cloud-init settings that were its source's seed.
+	InheritedSettings bool
 
 	// What placement decided, held until the guest is built.
 	Node        string
@@ -86,6 +90,11 @@ type Mark struct {
 	Detached      string                        // fingerprints, joined by "_", of unused volumes that a spec has detached
 
 	unknown []string // fields of later releases, written back as they are
+}
+
+// ImageFile tells apart files of one base name, for which a mark's Source is the same. Both fields are fingerprints.
+type ImageFile struct {
+	Path, Content string
 }
 
 // The prefixes of keys that stand for the entries of a map.
@@ -136,6 +145,9 @@ func (m *Mark) fields() []markField {
 		{key: "state", text: (*string)(&m.State)},
 		{key: "group", text: &m.Group},
 		{key: "source", text: &m.Source},
+		{key: "image-path", text: &m.Image.Path},
+		{key: "image", text: &m.Image.Content},
+		{key: "inherited", flag: &m.InheritedSettings},
 		{key: "pool", text: &m.Pool},
 		{key: "boot", number: &m.Boot},
 		{key: "built", flag: &m.Built},
