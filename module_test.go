@@ -26,6 +26,7 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 	const inner = "proxmox/provision/internal/"
 	pure := []string{"internal/propstr", "internal/qemuconf"}
 	allowed := map[string][]string{
+		"proxmox/templates": {"proxmox/provision", "proxmox", "disks", "cloudinit"},
 		"proxmox/provision": {
 			inner + "claim", inner + "retry", inner + "seed", inner + "stored",
 			"internal/propstr", "internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement",
@@ -44,7 +45,10 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 		"internal/transport": nil,
 	}
 	belowGenerated := []string{"proxmox/api/internal/call", "proxmox/api", "proxmox", "disks", "internal/wire", "internal/transport"}
-	soleImporter := map[string]string{"github.com/go-resty/": "internal/transport", "golang.org/x/crypto/ssh": "proxmox/snippets"}
+	soleImporter := map[string]string{
+		"github.com/go-resty/": "internal/transport", "golang.org/x/crypto/ssh": "proxmox/snippets",
+		"github.com/klauspost/compress": "proxmox/templates", "github.com/mikelolasagasti/xz": "proxmox/templates", "compress/": "proxmox/templates",
+	}
 
 	for line := range strings.Lines(goTool(t, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
 		fields := strings.Fields(line)

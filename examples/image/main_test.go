@@ -2,10 +2,18 @@ package main
 
 import (
 	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
+	"github.com/pvekit/pvekit/proxmox/templates"
 )
 
 func TestAnImageBecomesATemplateAndThenAVM(t *testing.T) {
@@ -13,4 +21,21 @@ func TestAnImageBecomesATemplateAndThenAVM(t *testing.T) {
 	var out bytes.Buffer
 	require.NoError(t, run(t.Context(), options{bridge: "vmbr0"}, &out))
 	assert.Regexp(t, `(?s)download debian-13.qcow2.*image-base: is a template.*grow to 20G.*VM \d+ on pve\d is up at \S+, from`, out.String())
+}
+
+func TestTheProgramFetchesAPackedImageItself(t *testing.T) {
+	t.Setenv("PROXMOX_URL", "")
+	var packed, out bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, err := w.Write(proxmoxtest.QCOW2(1 << 30))
+	require.NoError(t, err)
+	require.NoError(t, w.Close())
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(packed.Bytes()) }))
+	defer server.Close()
+
+	o := options{url: server.URL + "/os.qcow2.gz?mirror=1", checksum: fmt.Sprintf("%x", sha256.Sum256(nil)), bridge: "vmbr0"}
+	require.ErrorIs(t, run(t.Context(), o, &out), templates.ErrBadImage)
+	o.checksum = fmt.Sprintf("%x", sha256.Sum256(packed.Bytes()))
+	require.NoError(t, run(t.Context(), o, &out))
+	assert.Regexp(t, `(?s)image-base: read.*is a template.*VM \d+ on pve\d is up at \S+, from`, out.String())
 }

@@ -1,7 +1,7 @@
 // Bench measures pvekit beside github.com/luthermonson/go-proxmox on the simulator, and prints each ratio beside its
 // target. It exits with status 1 if a target is missed. The method is in docs/performance.md.
 //
-//	go run -C internal/bench . [fleet] [wait] [upload] [resources] [scale]
+//	go run -C internal/bench . [fleet] [wait] [upload] [resources] [scale] [image]
 package main
 
 import (
@@ -27,6 +27,7 @@ type sizes struct {
 	allAtOnceRuns int // the slowest VM alone decides such a run, so one would be luck
 	waits         int // for each length of task
 	uploadBytes   int64
+	imageBytes    int64
 	guests        int
 	rounds        int // of an upload or a listing
 }
@@ -34,7 +35,7 @@ type sizes struct {
 func fullSize() sizes {
 	return sizes{
 		second: time.Second, fleet: 50, largeFleet: 500, concurrency: 8, allAtOnceRuns: 5, waits: 60,
-		uploadBytes: 512 << 20, guests: 10_000, rounds: 15,
+		uploadBytes: 512 << 20, imageBytes: 4 << 30, guests: 10_000, rounds: 15,
 	}
 }
 
@@ -45,6 +46,7 @@ type benchmark func(context.Context, sizes) ([]row, error)
 func benchmarks() map[string]benchmark {
 	return map[string]benchmark{
 		"fleet": benchFleet, "wait": benchWait, "upload": benchUpload, "resources": benchResources, "scale": benchScale,
+		"image": benchImage,
 	}
 }
 

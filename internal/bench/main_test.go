@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -19,15 +20,20 @@ func TestMain(m *testing.M) {
 func tinySize() sizes {
 	return sizes{
 		second: 10 * time.Millisecond, fleet: 2, largeFleet: 4, concurrency: 2, allAtOnceRuns: 1, waits: 2,
-		uploadBytes: 1 << 20, guests: 20, rounds: 1,
+		uploadBytes: 1 << 20, imageBytes: 8 << 20, guests: 20, rounds: 1,
 	}
 }
 
 // At this size the ratios mean nothing, so only their presence is checked.
 func TestEveryBenchmarkJudgesItsTargets(t *testing.T) {
-	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3} {
+	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3, "image": 4} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			for _, program := range []string{"xz", "zstd"} {
+				if _, err := exec.LookPath(program); err != nil && name == "image" {
+					t.Skip("this needs " + program)
+				}
+			}
 			var out strings.Builder
 			missed, err := run(t.Context(), &out, tinySize(), []string{name})
 			require.NoError(t, err)
