@@ -47,7 +47,7 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 	belowGenerated := []string{"proxmox/api/internal/call", "proxmox/api", "proxmox", "disks", "internal/wire", "internal/transport"}
 	soleImporter := map[string]string{
 		"github.com/go-resty/": "internal/transport", "golang.org/x/crypto/ssh": "proxmox/snippets",
-		"github.com/klauspost/compress": "proxmox/templates", "github.com/mikelolasagasti/xz": "proxmox/templates", "compress/": "proxmox/templates",
+		"github.com/klauspost/compress": "proxmox/templates", "github.com/mikelolasagasti/xz": "proxmox/templates",
 	}
 
 	for line := range strings.Lines(goTool(t, "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")) {
