@@ -70,9 +70,9 @@ func TestANewReleaseCannotChangeAName(t *testing.T) {
 	p := newProject(t)
 	require.NoError(t, run(p.settings(viewer)))
 	before := p.read(namesFile)
-	edit := func(old, new string) settings {
-		require.Contains(t, viewer, old)
-		return p.settings(strings.Replace(viewer, old, new, 1))
+	edit := func(from, to string) settings {
+		require.Contains(t, viewer, from)
+		return p.settings(strings.Replace(viewer, from, to, 1))
 	}
 
 	assert.ErrorContains(t, run(edit(`"type": "integer"`, `"type": "boolean"`)), "max-vms: from MaxVMs *int to MaxVMs *bool")

@@ -139,9 +139,10 @@ func (w *walker) argsOf(route string) [][]string {
 // params returns the required parameters of a call, and those that make its reply fuller.
 func (w *walker) params(o operation, args []string) map[string]string {
 	values := maps.Clone(requiredValues)
+	first := func(names []string) string { return append(names, "none")[0] }
+	values["node"] = first(w.names("/nodes", "node"))
 	if len(args) > 0 {
 		node := "/nodes/" + args[0]
-		first := func(names []string) string { return append(names, "none")[0] }
 		values["disk"] = first(w.names(node+"/disks/list", "devpath"))
 		values["vg"] = first(w.names(node+"/scan/lvm", "vg"))
 		values["volume"], values["filepath"] = "none", "/"
@@ -221,9 +222,9 @@ func TestEveryGETDecodesOnCluster(t *testing.T) {
 	w := &walker{t: t, args: map[string][][]string{}, results: map[string][]reflect.Value{}}
 	all := operations(t, connector(t)(proxmox.WithRoundTripper(w.record), proxmox.WithRetries(0)))
 	all = slices.DeleteFunc(all, func(o operation) bool { return o.method != http.MethodGet })
-	// Lists come before their members, and last come the calls whose parameters name a disk or a volume.
+	// Lists come before their members, and last come the calls whose parameters name a node, a disk or a volume.
 	order := func(o operation) string {
-		late := slices.Contains([]string{"GetSMART", "GetImportMetadata", "ListBackupFiles", "ExtractConfig", "ScanLVMThin"}, o.name)
+		late := slices.Contains([]string{"GetSMART", "GetImportMetadata", "ListBackupFiles", "ExtractConfig", "ScanLVMThin", "DryRun"}, o.name)
 		return fmt.Sprint(late, o.route)
 	}
 	slices.SortFunc(all, func(a, b operation) int { return strings.Compare(order(a), order(b)) })
