@@ -34,7 +34,7 @@ func TestHistories(t *testing.T) {
 
 	beFrugal(t)
 
-	counts, failures := map[string]int{}, map[string][]string{}
+	counts, failures := map[string]int{}, map[string][]uint64{}
 	for seed := first; seed <= last; seed++ {
 		j := play(t, seed)
 		for event, n := range j.counts {
@@ -51,13 +51,14 @@ func TestHistories(t *testing.T) {
 			t.Fatalf("seed %d breaks %q: %s\nReplay it with PVEKIT_HISTORIES=%[1]d-%[1]d go test ./internal/history\n%[4]s",
 				seed, v.invariant, v.text, j.text(trace))
 		}
-		failures[v.invariant] = append(failures[v.invariant], fmt.Sprintf("seed %d: %s", seed, v.text))
+		t.Logf("seed %d breaks %q: %s", seed, v.invariant, v.text)
+		failures[v.invariant] = append(failures[v.invariant], seed)
 	}
 
 	for _, name := range slices.Sorted(maps.Keys(failures)) {
 		const shown = 12
 		seeds := failures[name]
-		t.Errorf("%d histories break %q:\n%s", len(seeds), name, strings.Join(seeds[:min(len(seeds), shown)], "\n"))
+		t.Errorf("%d histories break %q, the first with the seeds %v", len(seeds), name, seeds[:min(len(seeds), shown)])
 	}
 	var tally strings.Builder
 	for _, event := range slices.Sorted(maps.Keys(counts)) {
