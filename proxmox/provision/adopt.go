@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -47,7 +48,7 @@ func (p *Provisioner) writeAdoption(ctx context.Context, g *desired, m *vmRecord
 	switch {
 	case err != nil:
 		return err
-	case len(c.Ours()) > 0:
+	case len(c.MayHoldData(time.Now())) > 0, len(c.Ours()) > 0 && (c.MarkLost == nil || c.MarkLost.Ref.ID != m.Ref.ID):
 		return retry.Permanent.Errorf("%w: %s of %s is %s", proxmox.ErrExists, g.Name, p.owner, c.Ours()[0].Ref)
 	}
 	next := m.config.Clone()

@@ -45,7 +45,7 @@ func newRun[G guestRecord](p *Provisioner, t target, d driver[G], progress Progr
 
 func (r *run[G]) env() env {
 	return env{
-		p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking, began: r.finder.began,
+		p: r.p, client: r.p.client, reporter: r.journal, blocking: r.blocking,
 		uploadsInBackground: !r.blocking && r.target.op == opEnsureTemplate,
 	}
 }

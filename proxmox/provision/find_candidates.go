@@ -33,7 +33,7 @@ func (c *candidates[G]) refusal(t target) error {
 		return duplicateError(holders)
 	}
 	switch {
-	case len(c.Ours()) > 0:
+	case c.HasKept(), len(c.Ours()) > 0 && c.MarkLost == nil: // a leftover clone must not take the place of a lost mark
 		return nil
 	case c.MarkLost != nil && !c.destroyed:
 		return fmt.Errorf("%w: %s has the tags of %s, so its notes may have been replaced; take it over again with Adopt, "+

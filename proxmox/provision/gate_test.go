@@ -275,3 +275,15 @@ func TestTheWindowReachesPastVMIDsThatOwnVolumes(t *testing.T) {
 		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
 	})
 }
+
+func TestASeedStaysForAVMThatGetsItDuringTheDestroy(t *testing.T) {
+	inWorld(t, demo(withVMs(stranger(101, "copy"))), func(w *world) {
+		w.ensure(web())
+		seed := w.seeds()[0].ID
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodDelete, Path: destroyPath, Hook: func(proxmoxtest.Request) {
+			assert.NoError(w, w.SetVMConfig(101, "ide2", seed+",media=cdrom")) // as at the end of a restore
+		}})
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		assert.Len(w, w.seeds(), 1)
+	})
+}

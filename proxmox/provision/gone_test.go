@@ -158,3 +158,19 @@ func TestDestroyIsNotDoneWhenTheNotesAreReplacedUnderIt(t *testing.T) {
 		assert.True(w, w.only().Running)
 	})
 }
+
+func TestALeftoverCloneDoesNotTakeThePlaceOfAVMThatLostItsMark(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(within(100, 103))
+		vmid := w.ensure(spec).Ref.ID
+		w.takeOver(vmid, withoutMark)
+		require.NoError(w, w.AddVM(marked(100+(vmid+1)%4, "new")))
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		require.ErrorIs(w, err, provision.ErrUnmarked)
+
+		_, err = w.provisioner().Adopt(w.ctx, spec.Name, vmid)
+		require.NoError(w, err)
+		assert.Equal(w, vmid, w.ensure(spec).Ref.ID)
+		assert.Equal(w, vmid, w.only().VMID)
+	})
+}

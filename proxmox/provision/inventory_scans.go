@@ -70,7 +70,6 @@ func (v ownedVolume) mayHoldData() bool {
 	return !strings.HasSuffix(strings.TrimSuffix(name, path.Ext(name)), "-cloudinit")
 }
 
-
 // volumesByOwner lists the disks of all storages. A storage that cannot be listed is passed over.
 func (v *inventory) volumesByOwner(ctx context.Context, l *listing, since generation) (map[int][]ownedVolume, error) {
 	return v.volumes.get(ctx, v, since, func() (map[int][]ownedVolume, error) {

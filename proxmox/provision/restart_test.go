@@ -3,6 +3,8 @@ package provision_test
 import (
 	"context"
 	"net/http"
+	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -146,5 +148,15 @@ func TestAVMUnderDisarmedHAIsSettled(t *testing.T) {
 		w.SetHADisarmed(true)
 		time.Sleep(time.Minute)
 		w.requireSettled(spec)
+	})
+}
+
+func TestAStoppedVMNeedsNoRestartWhileItIsBackedUp(t *testing.T) {
+	inWorld(t, demo(withBackups), func(w *world) {
+		ref := w.ensure(web(poweredOff)).Ref
+		w.SetTiming(proxmoxtest.Timing{Task: time.Second, Tasks: map[string]time.Duration{"vzdump": time.Minute}})
+		w.post("/nodes/"+ref.Node+"/vzdump", url.Values{"vmid": {strconv.Itoa(ref.ID)}, "storage": {"vault"}})
+		time.Sleep(10 * time.Second)
+		assert.Equal(w, 4, w.ensure(web(func(s *provision.Spec) { s.Cores = 4 })).Cores)
 	})
 }

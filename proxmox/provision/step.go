@@ -110,8 +110,6 @@ type env struct {
 	blocking bool // the call waits for the end, as Ensure does
 	// uploadsInBackground says that the call must return while an image is sent.
 	uploadsInBackground bool
-	// began is older than every read that the call may rely on.
-	began generation
 }
 
 // reporter tells the caller what is going on.

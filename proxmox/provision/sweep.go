@@ -36,7 +36,7 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	if err != nil {
 		return nil, err
 	}
-	strays, err := p.unusedSeeds(ctx, files, nil, l.began)
+	strays, err := p.unusedSeeds(ctx, files, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -82,7 +82,7 @@ func (d *vmDriver) cleanUp(ctx context.Context, e env, l *listing, mustSearch st
 	if err != nil {
 		return action{}, err
 	}
-	strays, err := d.p.unusedSeeds(ctx, files, nil, e.began)
+	strays, err := d.p.unusedSeeds(ctx, files, nil)
 	if err != nil {
 		return action{}, err
 	}

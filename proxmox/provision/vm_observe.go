@@ -37,6 +37,9 @@ func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err
 		if s.status, err = p.client.VMs.Status(ctx, s.Ref); err != nil {
 			return err
 		}
+		if s.status.Lock == "backup" && s.status.QEMUState == "prelaunch" { // QEMU runs only to read a stopped VM's disks
+			s.status.State, s.status.Uptime = proxmox.VMStopped, 0
+		}
 		s.powerKnown = !s.Mark.Built
 	}
 	s.ha = nil

@@ -68,7 +68,7 @@ func (p *Provisioner) unsharedSeedsOf(ctx context.Context, e env, m *vmRecord) (
 	if err != nil {
 		return nil, err
 	}
-	unused, err := p.unusedSeeds(ctx, files, m, e.began)
+	unused, err := p.unusedSeeds(ctx, files, m)
 	if err == nil && len(unused) == 0 && len(files) > 0 {
 		e.warn(ctx, "%s stays, since a snapshot or a copy of the VM may need it: Sweep removes it later", files[0].Volume)
 	}
@@ -101,12 +101,14 @@ func (p *Provisioner) searchSeeds(ctx context.Context, l *listing, name string) 
 }
 
 // unusedSeeds returns the files that no VM needs. done is a VM that has done with them, though its snapshots may not.
-func (p *Provisioner) unusedSeeds(ctx context.Context, files []SeedFile, done *vmRecord, since generation) ([]SeedFile, error) {
+func (p *Provisioner) unusedSeeds(ctx context.Context, files []SeedFile, done *vmRecord) ([]SeedFile, error) {
 	if len(files) == 0 {
 		return nil, nil
 	}
 	// A seed is written after its VM exists, so a listing from after the search has every VM that one of them is for.
-	l, err := p.inventory.list(ctx, p.inventory.now())
+	// Nor will an earlier read of a config do: a restore may have ended since.
+	since := p.inventory.now()
+	l, err := p.inventory.list(ctx, since)
 	if err != nil {
 		return nil, err
 	}
