@@ -89,6 +89,7 @@ func remedies() []remedy {
 		{"adopts or removes a VM without the mark", turn.mendMark},
 		{"removes one of two VMs with one mark", turn.removeTwin},
 		{"takes our disk from another VM", turn.takeDiskBack},
+		{"takes another's disk from our VM", turn.giveDiskBack},
 		{"attaches a detached disk", turn.attachUnused},
 		{"sets the boot order", turn.setBootOrder},
 		{"removes what a failed restore left", turn.removeEmpty},
@@ -163,6 +164,14 @@ func (t turn) takeDiskBack(a *ask) bool {
 		return false
 	}
 	return t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
+}
+
+func (t turn) giveDiskBack(a *ask) bool {
+	borrowers := t.named(a.err, func(m *machine) bool {
+		id, _, _ := strings.Cut(m.Config["scsi5"], ",")
+		return m.id == a.identity && id != "" && strings.Contains(a.err.Error(), id)
+	})
+	return len(borrowers) > 0 && t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
 }
 
 func (t turn) attachUnused(a *ask) bool {
@@ -306,10 +315,17 @@ func nothingLeaks(j judge, d dice) {
 	j.require(undecided || j.straySnippet() == nil, "%v is left", j.straySnippet())
 	for _, leak := range j.cluster.Leaks() {
 		v := j.volumes[volumeKey{leak.Node, leak.ID}]
+		if v == nil { // it went with its VM just now
+			continue
+		}
 		switch v.Content {
 		case "iso":
 			j.require(undecided, "%v is left", v)
 		case "images":
+			if !v.isData() && v.home != nil && !v.home.gone && v.home.marked && v.dropped.call != nil && (v.Node == "" || v.Node == v.home.Node) {
+				goesWithItsVM(j, d, v)
+				continue
+			}
 			last := v.made
 			if v.home != nil {
 				last = v.dropped
@@ -319,6 +335,14 @@ func nothingLeaks(j judge, d dice) {
 			j.require(last.call == nil || killed || leftBehind || (v.home != nil && !last.call.couldConfirm()), "%v is left by %v", v, last)
 		}
 	}
+}
+
+// goesWithItsVM is for a cloud-init drive, which Proxmox may fail to free in a config write without a word. Only the
+// VM's destroy looks for it.
+func goesWithItsVM(j judge, d dice, v *volume) {
+	err := turn{j.world, d, j.subjectOf(v.home.id)}.insist(destroyCall)
+	_, left := j.cluster.Volume(v.Node, v.ID)
+	j.require(err == nil && !left, "%v is left after the Destroy of its VM, which returns %v", v, err)
 }
 
 // couldConfirm reports whether a call was there to see that a volume is gone. Once the config that named the volume is

@@ -40,7 +40,7 @@ type machine struct {
 	restoring bool
 
 	service
-	// byHand says that someone other than a provisioner made, moved or changed it.
+	// byHand says that someone other than a provisioner made, moved or changed it, or started it first.
 	byHand bool
 	// placed says that its node is final: a call has started it, or has returned it.
 	placed bool
@@ -197,7 +197,7 @@ func (l *ledger) applyVolumes(ch *change, now []proxmoxtest.Volume) {
 
 func (l *ledger) update(ch change, m *machine, vm proxmoxtest.VM) {
 	kind, _ := ch.task()
-	if ch.call == nil && kind != "vzdump" && (vm.Node != m.Node || !maps.Equal(vm.Config, m.Config)) {
+	if ch.call == nil && kind != "vzdump" && (vm.Node != m.Node || !maps.Equal(vm.Config, m.Config) || (vm.Running && !m.placed)) {
 		m.byHand = true
 	}
 	snapshots := map[string]map[string]string{}
