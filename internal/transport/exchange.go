@@ -150,6 +150,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 	start := time.Now()
 	resp, err := r.SetContext(f.attach(ctx)).Execute(req.Method, target)
 	if err == nil {
+		noteServerTime(ctx, resp.RawResponse)
 		var reply *Reply
 		if reply, err = c.readReply(resp.RawResponse, dog, newReply(h, resp.RawResponse, req, g)); err == nil {
 			return reply, nil

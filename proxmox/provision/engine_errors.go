@@ -83,6 +83,6 @@ func (r *run[G]) putBack(ctx context.Context, failure *Error) error {
 		failure.permanent = false
 		return failure
 	}
-	failure.Err = fmt.Errorf("%w; it runs on its old config", failure.Err)
+	failure.Err = fmt.Errorf("%w; it %s", failure.Err, r.driver.outcome())
 	return failure
 }

@@ -2,8 +2,11 @@ package provision_test
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -20,13 +23,14 @@ import (
 )
 
 // failsToStartWith fails each start while the VM has that many cores, for a reason that no dry run can know.
-func (w *world) failsToStartWith(ref proxmox.VMRef, cores string) {
+func (w *world) failsToStartWith(cores string) {
 	var bad atomic.Bool
-	w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, After: true, Hook: func(proxmoxtest.Request) {
-		vm, _ := w.VM(ref.ID)
-		bad.Store(vm.Config["cores"] == cores)
+	w.AddFault(proxmoxtest.Fault{FailTask: "QEMU exited with code 1", Match: func(r proxmoxtest.Request) bool {
+		if r.Is(http.MethodPut, configPath) && r.Params.Has("cores") {
+			bad.Store(r.Params.Get("cores") == cores)
+		}
+		return r.Is(http.MethodPost, startPath) && bad.Load()
 	}})
-	w.AddFault(proxmoxtest.Fault{Path: startPath, Match: func(proxmoxtest.Request) bool { return bad.Load() }, FailTask: "QEMU exited with code 1"})
 }
 
 func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
@@ -59,7 +63,7 @@ func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
 			return err
 		},
 		"Ensure after a crash": func(w *world) error {
-			w.killAfter(http.MethodPost, "/nodes/*/qemu/*/status/shutdown", spec)
+			w.killAfter(http.MethodPost, shutdownPath, spec)
 			_, err := w.provisioner().Ensure(w.ctx, spec)
 			return err
 		},
@@ -68,7 +72,7 @@ func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, demo(), func(w *world) {
 				ref := w.ensure(web()).Ref
-				w.failsToStartWith(ref, "4")
+				w.failsToStartWith("4")
 				assert.ErrorContains(w, drive(w), "it runs on its old config")
 				vm := w.vm(ref)
 				assert.True(w, vm.Running)
@@ -159,4 +163,123 @@ func TestAStoppedVMNeedsNoRestartWhileItIsBackedUp(t *testing.T) {
 		time.Sleep(10 * time.Second)
 		assert.Equal(w, 4, w.ensure(web(func(s *provision.Spec) { s.Cores = 4 })).Cores)
 	})
+}
+
+const shutdownPath = "/nodes/*/qemu/*/status/shutdown"
+
+func TestAVMIsPutBackWhereverAnEarlierCallDied(t *testing.T) {
+	spec := web(restartingFor(4))
+	killAfterSetting := func(w *world, cores string) {
+		ctx, p, kill := w.mortal()
+		w.AddFault(proxmoxtest.Fault{
+			Method: http.MethodPut, Path: configPath, Nth: 1, After: true, Hook: func(proxmoxtest.Request) { kill() },
+			Match: func(r proxmoxtest.Request) bool { return r.Params.Get("cores") == cores },
+		})
+		_, err := p.Ensure(ctx, spec)
+		require.ErrorContains(w, err, "may still be down")
+	}
+	for name, die := range map[string]func(*world){
+		"hours ago, before the shutdown": func(w *world) {
+			w.killAfter(http.MethodPut, configPath, spec)
+			time.Sleep(2 * time.Hour)
+		},
+		"hours ago, after the change": func(w *world) {
+			killAfterSetting(w, "4")
+			time.Sleep(2 * time.Hour)
+		},
+		"with another spec": func(w *world) {
+			w.killAfter(http.MethodPost, shutdownPath, web(restartingFor(2), func(s *provision.Spec) { s.MemoryMiB = 4096 }))
+		},
+		"while it put the VM back": func(w *world) { killAfterSetting(w, "2") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, demo(), func(w *world) {
+				ref := w.ensure(web()).Ref
+				w.failsToStartWith("4")
+				die(w)
+				_, err := w.provisioner().Ensure(w.ctx, spec)
+				assert.ErrorContains(w, err, "it runs on its old config")
+				assert.True(w, w.vm(ref).Running)
+			})
+		})
+	}
+}
+
+func TestPuttingBackKeepsWhatAnOperatorHasSetSince(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		w.killAfter(http.MethodPost, shutdownPath, web(restartingFor(4)))
+		time.Sleep(2 * time.Hour)
+		w.setByHand(ref, "cores", "3")
+		_, err := w.provisioner().Ensure(w.ctx, web(restartingFor(4000)))
+		require.ErrorIs(w, err, proxmox.ErrInvalid)
+		assert.True(w, w.vm(ref).Running)
+		assert.Equal(w, "3", w.vm(ref).Config["cores"])
+	})
+}
+
+func TestAVMIsPutBackWhenItsShutdownEndsBetweenTwoReads(t *testing.T) {
+	inWorld(t, demo(func(cfg *proxmoxtest.Config) {
+		cfg.Timing.Tasks = map[string]time.Duration{"qmshutdown": 5 * time.Second}
+	}), func(w *world) {
+		ref := w.ensure(web()).Ref
+		ctx, cancel := context.WithCancel(w.ctx)
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks/*/status", Nth: 1, Hook: func(proxmoxtest.Request) {
+			w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks", Nth: 1, Delay: 8 * time.Second})
+			cancel()
+		}})
+		_, err := w.provisioner().Ensure(ctx, web(restartingFor(4)))
+		assert.ErrorContains(w, err, "it runs on its old config")
+		assert.True(w, w.vm(ref).Running)
+	})
+}
+
+func TestAnErrorAfterTheStartDoesNotSayThatTheOldConfigIsBack(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: "/cluster/ha/resources", Status: http.StatusForbidden, Message: "Permission check failed"})
+		_, err := w.provisioner().Ensure(w.ctx, web(restartingFor(4), func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }))
+		require.ErrorIs(w, err, proxmox.ErrPermission)
+		require.Equal(w, "4", w.vm(ref).Config["cores"])
+		assert.NotContains(w, err.Error(), "old config")
+	})
+}
+
+// clockBehind makes the cluster's clock seem behind the caller's, in its dates and in its lists of tasks.
+func clockBehind(by time.Duration) proxmox.Option {
+	started := regexp.MustCompile(`:[0-9A-F]{8}:ha(stop|start):`)
+	shift := func(text string, by time.Duration) string {
+		return started.ReplaceAllStringFunc(text, func(field string) string {
+			seconds, _ := strconv.ParseInt(field[1:9], 16, 64)
+			return fmt.Sprintf(":%08X%s", seconds+int64(by.Seconds()), field[9:])
+		})
+	}
+	return proxmox.WithRoundTripper(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			resp, err := next.RoundTrip(r)
+			if err != nil || !strings.HasSuffix(r.URL.Path, "/tasks") {
+				return resp, err
+			}
+			defer resp.Body.Close()
+			body, err := io.ReadAll(resp.Body)
+			shifted := *resp
+			shifted.Body = io.NopCloser(strings.NewReader(shift(string(body), -by)))
+			shifted.Header.Set("Date", time.Now().Add(-by).UTC().Format(http.TimeFormat))
+			return &shifted, err
+		})
+	})
+}
+
+func TestHAIsAwaitedByTheClustersClock(t *testing.T) {
+	for offset := range 3 {
+		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
+			ha := func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }
+			ref := w.ensure(web(ha)).Ref
+			time.Sleep(time.Minute + time.Duration(offset)*3*time.Second)
+			_, err := w.provisioner(clockBehind(5*time.Minute)).Ensure(w.ctx, web(ha, restartingFor(4)))
+			assert.NoError(w, err)
+			time.Sleep(time.Minute)
+			assert.True(w, w.vm(ref).Running)
+		})
+	}
 }

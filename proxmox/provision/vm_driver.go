@@ -19,6 +19,7 @@ type vmDriver struct {
 	console     *guest.Console
 	mark        stored.Mark // as last seen, whatever has become stale since
 	puttingBack bool
+	undo        map[string]string // the old values, as the mark had them when putting back began
 	checked     checkHistory
 }
 
@@ -89,6 +90,10 @@ func (d *vmDriver) alarm() <-chan struct{} { return d.console.Failed() }
 
 func (d *vmDriver) outcome() string {
 	switch {
+	case d.puttingBack && d.keptChange():
+		return "runs with the change"
+	case d.puttingBack:
+		return "runs on its old config"
 	case d.spec.op == opDestroy:
 		return "is gone"
 	case d.spec.op == opEnsureTemplate:

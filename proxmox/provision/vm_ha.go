@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 )
 
@@ -69,15 +70,22 @@ func haWasAsked(ctx context.Context, e env, s *observed, on bool) (bool, error) 
 
 // lastHATaskIs reports whether the VM's latest request to HA is of a type, was accepted, and is recent.
 func lastHATaskIs(ctx context.Context, e env, s *observed, taskType string) (bool, error) {
-	tasks, err := e.client.Tasks.List(ctx, s.Ref.Node, proxmox.TaskListOptions{VMID: s.Ref.ID})
+	tasks, now, err := tasksOf(ctx, e, s.Ref)
 	for _, task := range tasks {
 		switch task.UPID.Type() {
 		case "hastart", "hastop", "qmstart":
-			recent := time.Since(task.UPID.Started()).Abs() < haOrderTimeout
+			recent := now.Sub(task.UPID.Started()).Abs() < haOrderTimeout
 			return task.UPID.Type() == taskType && recent && (!task.Done || task.ExitStatus == "OK"), nil
 		}
 	}
 	return false, err
+}
+
+// tasksOf lists a VM's tasks, the latest first. Their times are the cluster's, so it also returns the time there.
+func tasksOf(ctx context.Context, e env, ref proxmox.VMRef) (tasks []proxmox.Task, now time.Time, err error) {
+	now = time.Now()
+	tasks, err = e.client.Tasks.List(transport.NoteServerTime(ctx, &now), ref.Node, proxmox.TaskListOptions{VMID: ref.ID})
+	return tasks, now, err
 }
 
 func haFailure(ref proxmox.VMRef) error {

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"time"
 
@@ -17,7 +18,7 @@ const (
 	// A change that has needed maxRestarts restarts within restartWindow is being undone, or keeps failing.
 	maxRestarts   = 3
 	restartWindow = 30 * time.Minute
-	// undoTimeout is how long the old values in the mark are trusted. After that an operator may have set others.
+	// undoTimeout is how long all old values in the mark are trusted. After that an operator may have set others.
 	undoTimeout = time.Hour
 	// maxUndoValue keeps SSH keys and the like out of the mark. None of those can fail a start.
 	maxUndoValue = 300
@@ -37,7 +38,7 @@ func (g *desired) checkDisruption(s *observed, steps []step) ([]step, error) {
 	case s.Hibernated(): // its config is locked until it wakes
 		return []step{g.powerStep(s, start)}, nil
 	case impact != NeedsRestart:
-		return steps, nil
+		return append(g.extendUndo(s, plan), steps...), nil
 	case s.Mark.State != stored.Kept: // someone has started it before its first config write
 		return []step{markStep(s.vmRecord, PhaseConfiguring, "keep it", func(m *stored.Mark) { m.State = stored.Kept })}, nil
 	case g.Power == PowerOff, s.Mark.Restarting && covers(s.Mark.Undo, s.undoOf(plan)):
@@ -59,6 +60,20 @@ func (g *desired) beginRestart(s *observed, plan Plan) ([]step, error) {
 		m.Restarting, m.Undo = true, s.undoOf(plan)
 		m.Restarts = m.Restarts.With(change, now, from)
 	})}, nil
+}
+
+// extendUndo is for a VM that an earlier call has stopped. That call may have had another spec, or have set the old
+// values again, so the mark may lack some of those that are about to change.
+func (g *desired) extendUndo(s *observed, plan Plan) []step {
+	if !s.Mark.Restarting || s.running() || g.Power != PowerOn {
+		return nil
+	}
+	undo := s.undoOf(plan)
+	maps.Copy(undo, s.Mark.Undo)
+	if len(undo) == len(s.Mark.Undo) {
+		return nil
+	}
+	return []step{markStep(s.vmRecord, PhaseConfiguring, "note the old values", func(m *stored.Mark) { m.Undo = undo })}
 }
 
 // undoOf returns the present value of each key that a plan changes, and that can be set back.
@@ -101,6 +116,14 @@ func endRestartStep(s *observed) step {
 				return result{wait: w}, err
 			}
 		}
+		// A shutdown may have ended between the read of the status and that of the tasks.
+		status, err := e.client.VMs.Status(ctx, s.Ref)
+		if err != nil {
+			return result{}, err
+		}
+		if s.running() && status.State == proxmox.VMStopped {
+			return result{}, retry.Conflict.Errorf("%s has stopped", s.Ref)
+		}
 		return result{}, e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.Restarting, m.Undo = false, nil })
 	}}
 }
@@ -112,7 +135,13 @@ func (d *vmDriver) stoppedSince() time.Time {
 	return d.mark.Restarts.Last()
 }
 
-func (d *vmDriver) putBack() { d.puttingBack = true }
+func (d *vmDriver) putBack() { d.puttingBack, d.undo = true, d.mark.Undo }
+
+// keptChange reports a VM that was to be put back, and has not got its old values: it had started with the new ones.
+func (d *vmDriver) keptChange() bool {
+	old, err := withOldValues(d.seen.config, d.undo)
+	return err != nil || len(old.Changes()) > 0
+}
 
 // nextInPuttingBack brings a VM that was stopped for a change back to running on its old config.
 func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, error) {
@@ -123,23 +152,47 @@ func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, 
 	if s.status, err = d.p.client.VMs.Status(ctx, s.Ref); err != nil {
 		return action{}, err
 	}
-	switch {
-	case s.running():
+	if s.running() {
 		return take(endRestartStep(s)), nil
-	case len(s.Mark.Undo) == 0 || time.Since(s.Mark.Restarts.Last()) > undoTimeout:
+	}
+	undo := d.spec.trustedUndo(s)
+	if len(undo) == 0 {
 		return take(d.spec.powerStep(s, start)), nil
 	}
-	next, m := s.config.Clone(), s.Mark
-	for key, old := range m.Undo {
-		if err := setBack(next, key, old); err != nil {
-			return action{}, retry.Permanent.Wrap(err)
-		}
+	next, err := withOldValues(s.config, undo)
+	if err != nil {
+		return action{}, retry.Permanent.Wrap(err)
 	}
+	m := s.Mark
 	m.Undo = nil
 	setMark(next, m)
 	return take(step{phase: PhaseConfiguring, summary: "set the old values again", do: func(ctx context.Context, e env) (result, error) {
 		return result{}, e.client.VMs.Update(ctx, s.Ref, next)
 	}}), nil
+}
+
+// trustedUndo returns the old values to set again. Of a restart that began long ago those are only the keys that are
+// the spec's, and have its value.
+func (g *desired) trustedUndo(s *observed) map[string]string {
+	if time.Since(s.Mark.Restarts.Last()) <= undoTimeout {
+		return s.Mark.Undo
+	}
+	undo, wanted, unwritten := maps.Clone(s.Mark.Undo), g.config.Values(), g.ownWrites(s.config)
+	maps.DeleteFunc(undo, func(key, _ string) bool {
+		named := wanted[key] != "" || g.hasExtra(key) || slices.Contains(g.trackedSlots(s), disks.Slot(key))
+		return !named || slices.ContainsFunc(unwritten, func(c proxmox.ConfigChange) bool { return c.Key == key })
+	})
+	return undo
+}
+
+func withOldValues(config *proxmox.VMConfig, undo map[string]string) (*proxmox.VMConfig, error) {
+	next := config.Clone()
+	for key, old := range undo {
+		if err := setBack(next, key, old); err != nil {
+			return nil, err
+		}
+	}
+	return next, nil
 }
 
 // setBack sets a key to its old value. Of a drive it sets only the options: a volume that has moved or grown stays so.
@@ -165,8 +218,8 @@ func failedStart(ctx context.Context, e env, s *observed) error {
 	if e.blocking || !s.Mark.Restarting || time.Since(began) <= maxDowntime+e.p.retryTimeout {
 		return nil
 	}
-	tasks, err := e.client.Tasks.List(ctx, s.Ref.Node, proxmox.TaskListOptions{VMID: s.Ref.ID, Limit: 1})
-	if err != nil || len(tasks) == 0 || tasks[0].UPID.Type() != "qmstart" || tasks[0].UPID.Started().Before(began) {
+	tasks, now, err := tasksOf(ctx, e, s.Ref)
+	if err != nil || len(tasks) == 0 || tasks[0].UPID.Type() != "qmstart" || now.Sub(tasks[0].UPID.Started()) > time.Since(began) {
 		return err
 	}
 	_, err = e.client.Tasks.Status(ctx, tasks[0].UPID)
