@@ -80,6 +80,10 @@ func (f *finder[G]) explainLock(ctx context.Context, l *listing, g claim.Guest) 
 	if held, err := f.lockIsHeld(ctx, l, g); held || err != nil {
 		return w, err
 	}
+	if !seesTasks { // a backup or a restore can take hours
+		return nil, retry.Later.Errorf("%w, unless it is one that the caller cannot see without Sys.Audit on /nodes: %s has the lock %q. "+
+			"Make sure of that first. %s", ErrLeftoverLock, g.Ref, g.Lock, f.kind.unlockAdvice(g))
+	}
 	return nil, fmt.Errorf("%w: %s has the lock %q. %s", ErrLeftoverLock, g.Ref, g.Lock, f.kind.unlockAdvice(g))
 }
 

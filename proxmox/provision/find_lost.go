@@ -20,6 +20,13 @@ const (
 
 // findUnaccounted looks for the mark outside the window, among the guests whose rows do not say whose they are.
 func (f *finder[G]) findUnaccounted(ctx context.Context, c *candidates[G]) error {
+	if f.p.untagged && !f.target.creates() { // any guest on an offline node may be it, so it cannot be called gone
+		for _, row := range c.cluster.Guests {
+			if f.kind.holds(row) && c.cluster.offline(row.Node) {
+				f.judgeUnreachable(c, row)
+			}
+		}
+	}
 	rows, err := unaccountedRows(ctx, f.p, f.kind, c.cluster, nil)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package provision_test
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"testing"
 	"time"
 
@@ -172,5 +173,80 @@ func TestALeftoverCloneDoesNotTakeThePlaceOfAVMThatLostItsMark(t *testing.T) {
 		require.NoError(w, err)
 		assert.Equal(w, vmid, w.ensure(spec).Ref.ID)
 		assert.Equal(w, vmid, w.only().VMID)
+	})
+}
+
+func TestATokenThatCannotSeeTheBackupsSaysNoGoneDuringARestore(t *testing.T) {
+	inWorld(t, demo(withBackups, templateInPool), func(w *world) {
+		grants := w.leastGrants()
+		grants[0].Privileges = append(grants[0].Privileges, "VM.Backup") // as in PVEVMAdmin
+		token := w.token(grants)
+		ref := w.ensure(web(inPool)).Ref
+		w.beginRestore(ref, w.backUp(ref))
+		_, err := w.provisioner(token).Get(w.ctx, web())
+		assert.ErrorIs(w, err, proxmox.ErrLocked)
+		assert.ErrorIs(w, w.provisioner(token).Destroy(w.ctx, web()), proxmox.ErrLocked)
+		_, err = w.provisioner(token).Ensure(w.ctx, web(inPool))
+		assert.ErrorIs(w, err, proxmox.ErrLocked)
+		assert.Len(w, w.made(), 1)
+		assert.Len(w, w.seeds(), 1)
+	})
+}
+
+func TestListNamesAVMThatIsRestoredUnderALock(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		require.NoError(w, w.SetVMConfig(w.ensure(web()).Ref.ID, "lock", "create")) // as from Proxmox Backup Server
+		time.Sleep(time.Minute)
+		_, err := w.provisioner().List(w.ctx)
+		assert.ErrorIs(w, err, proxmox.ErrLocked)
+		assert.ErrorContains(w, err, "web-1")
+	})
+}
+
+func TestAVMThatOnlyABackupHasStartedIsNotRunning(t *testing.T) {
+	inWorld(t, demo(withBackups, func(cfg *proxmoxtest.Config) { cfg.Timing.Tasks["vzdump"] = 5 * time.Minute }), func(w *world) {
+		ref := w.ensure(web(poweredOff)).Ref
+		w.post("/nodes/"+ref.Node+"/vzdump", url.Values{"vmid": {fmt.Sprint(ref.ID)}, "storage": {"vault"}})
+		time.Sleep(time.Minute)
+		assert.Equal(w, proxmox.VMRunning, w.ensure(web()).State)
+		require.NoError(w, w.Idle(w.ctx))
+		assert.True(w, w.vm(ref).Running)
+	})
+}
+
+func TestAVMWithoutTagsIsNotGoneWhileItsNodeIsOffline(t *testing.T) {
+	inWorld(t, demo(withVMs(proxmoxtest.VM{VMID: 105, Node: "pve2", Config: map[string]string{"name": "web-1"}})), func(w *world) {
+		untagged := func() *provision.Provisioner { return provision.New(w.client(), owner, provision.WithoutTags()) }
+		_, err := untagged().Adopt(w.ctx, "web-1", 105)
+		require.NoError(w, err)
+		require.NoError(w, w.SetNodeDown("pve2", true))
+		time.Sleep(10 * time.Minute)
+		_, err = untagged().Get(w.ctx, web())
+		assert.ErrorIs(w, err, proxmox.ErrNodeUnreachable)
+		assert.ErrorIs(w, untagged().Destroy(w.ctx, web()), proxmox.ErrNodeUnreachable)
+	})
+}
+
+func TestACloneWithATemplatesTagsIsNotTakenForTheTemplate(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := provision.Spec{Name: "base", Source: provision.Blank{}, Disks: []disks.Want{{Slot: "scsi0", Size: disks.GiB}}}
+		template, err := w.provisioner().EnsureTemplate(w.ctx, spec)
+		require.NoError(w, err)
+		w.await(w.client().VMs.Clone(w.ctx, template.Ref, 500, proxmox.CloneOptions{Name: "theirs", Description: "notes", Full: new(true)}))
+		time.Sleep(time.Minute)
+		require.NoError(w, w.provisioner().Destroy(w.ctx, spec))
+		_, err = w.provisioner().EnsureTemplate(w.ctx, spec)
+		assert.NoError(w, err)
+	})
+}
+
+func TestDestroyWarnsOfASeedOnAStorageThatIsAway(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.ensure(web())
+		require.NoError(w, w.SetStorageOffline("cephfs", "", true))
+		time.Sleep(time.Minute)
+		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
+		require.Len(w, w.seeds(), 1)
+		assert.Contains(w, w.warnings(), "cephfs was not searched")
 	})
 }

@@ -46,7 +46,10 @@ func (p *Provisioner) ownRecords(ctx context.Context, l *listing) (records []*vm
 	for _, row := range l.Guests {
 		mayBeOurs := slices.Contains(row.Tags, owner)
 		switch {
-		case row.Container || claim.Undecided(row.Lock):
+		case row.Container:
+		case mayBeOurs && row.Lock == "create": // a VM that is being made has no tags yet
+			errs = append(errs, retry.Later.Errorf("%s (%s): %w: it is being restored", stored.NameTag.Label(row.Tags), row.Ref(), proxmox.ErrLocked))
+		case claim.Undecided(row.Lock):
 		case l.offline(row.Node) && (mayBeOurs || (p.untagged && claim.Unaccounted(row))):
 			errs = append(errs, fmt.Errorf("%s (%s): %w", cmp.Or(stored.NameTag.Label(row.Tags), row.Name), row.Ref(), proxmox.ErrNodeUnreachable))
 		case mayBeOurs:

@@ -186,3 +186,12 @@ func TestAFailedPollOfAnInvisibleCloneMakesNoSecond(t *testing.T) {
 		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
 	})
 }
+
+func TestALongBackupThatTheTokenCannotSeeIsNoPermanentFailure(t *testing.T) {
+	inWorld(t, demo(templateInPool), func(w *world) {
+		require.NoError(w, w.SetVMConfig(w.ensure(web(inPool)).Ref.ID, "lock", "backup"))
+		err := w.provisioner(w.token(w.leastGrants())).Destroy(w.ctx, web())
+		assert.ErrorContains(w, err, "cannot see")
+		assert.False(w, provision.IsPermanent(err))
+	})
+}

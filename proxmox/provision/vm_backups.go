@@ -20,7 +20,7 @@ func (k vmKind) backedUpMarks(ctx context.Context, l *listing, ref proxmox.VMRef
 	if err != nil || !permissions.Has(fmt.Sprint("/vms/", ref.ID), "VM.Backup") {
 		return nil, false, err
 	}
-	known = true
+	known = permissions.Has("/storage/any", "Datastore.AllocateSpace") // otherwise a storage may be hidden from the caller
 	for _, s := range l.Storages {
 		if s.Node != ref.Node || !slices.Contains(s.Content, proxmox.ContentBackup) {
 			continue

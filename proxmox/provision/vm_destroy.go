@@ -95,6 +95,9 @@ func (d *vmDriver) cleanUp(ctx context.Context, e env, l *listing, mustSearch st
 	for _, storage := range slices.Sorted(maps.Keys(failures)) {
 		e.warn(ctx, "%s was not searched for seeds, so Sweep later: %v", storage, failures[storage])
 	}
+	if slices.ContainsFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Name == mustSearch && !s.Active && !l.offline(s.Node) }) {
+		e.warn(ctx, "%s was not searched for seeds where it is not online, so Sweep later", mustSearch)
+	}
 	if len(l.onlineNodes()) < len(l.Nodes) || len(l.storagesUnread) > 0 {
 		e.warn(ctx, "nodes that are offline or do not answer were not searched for seeds: Sweep when they are back")
 	}

@@ -32,7 +32,9 @@ func (d *vmDriver) awaitGuest(ctx context.Context, e env, s *observed) (action, 
 			return action{wait: waitFor(PhaseBooting, "%s", report.Waiting).atMost(g.Ready.Timeout + maxWait)}, nil
 		}
 		d.report = &report
-	case g.Power == PowerOn && s.status.State == proxmox.VMPaused && s.Lock == "":
+	case g.Power == PowerOn && s.status.State == proxmox.VMPaused && s.Lock != "": // the end of the task may leave it running, paused or stopped
+		return action{wait: waitFor(PhaseStarting, "%s, which is paused and locked (%s)", s.Ref, s.Lock)}, nil
+	case g.Power == PowerOn && s.status.State == proxmox.VMPaused:
 		return action{}, &guest.HaltedError{VM: s.Ref, Diagnosis: guest.Diagnose(ctx, e.client, s.Ref, guest.DiagnoseOptions{})}
 	}
 

@@ -40,6 +40,7 @@ func (v *Verdict) Add(g Guest) error {
 	case g.Is(v.ID):
 		v.Live = append(v.Live, g)
 		slices.SortFunc(v.Live, compare)
+	case v.Template && !g.Template && !strings.EqualFold(g.Name, v.ID.Name): // a clone, which has its template's tags
 	case g.Unmarked && stored.TaggedIdentity(g.Tags) == v.ID:
 		v.MarkLost = &g
 	case !g.Marked && strings.EqualFold(g.Name, v.ID.Name) && g.Template == v.Template:
