@@ -18,7 +18,7 @@ const (
 
 // take runs a step, and in a blocking call awaits its tasks.
 func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
-	if id := stored.Fingerprint(s.String()); id != r.progress.LastStep {
+	if id := stored.Fingerprint(s.String() + s.variant); id != r.progress.LastStep {
 		r.progress.LastStep, r.progress.Repeats = id, 0
 	}
 	if r.progress.Taken[r.progress.LastStep] >= maxRepeats {

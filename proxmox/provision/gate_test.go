@@ -5,7 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
+	"regexp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -285,5 +288,62 @@ func TestASeedStaysForAVMThatGetsItDuringTheDestroy(t *testing.T) {
 		}})
 		require.NoError(w, w.provisioner().Destroy(w.ctx, web()))
 		assert.Len(w, w.seeds(), 1)
+	})
+}
+
+func TestAHalfBuiltVMThatSomeoneHasUsedIsNotRecreatedAfterAMove(t *testing.T) {
+	inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
+		w.killAfter(http.MethodPost, clonePath, web(on("pve1")))
+		time.Sleep(time.Minute)
+		ref := proxmox.VMRef{Node: w.only().Node, ID: w.only().VMID}
+		w.await(w.client().VMs.Start(w.ctx, ref))
+		time.Sleep(time.Hour)
+		w.stopByHand(ref)
+		_, err := w.provisioner().Ensure(w.ctx, web(on("pve2"), recreating(1)))
+		assert.ErrorIs(w, err, guest.ErrFailed)
+		assert.Equal(w, 1, w.count(http.MethodPost, clonePath), "it was made anew")
+	})
+}
+
+func TestManyDisksAreAddedInOneCall(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web()
+		w.ensure(spec)
+		for i := 1; i <= 8; i++ {
+			spec.Disks = append(spec.Disks, disks.Want{Slot: disks.Slot(fmt.Sprint("scsi", i)), Size: disks.GiB})
+		}
+		w.ensure(spec)
+		w.requireSettled(spec)
+	})
+}
+
+func TestTheOriginalOfAMovedDiskDoesNotTakeItsPlace(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		spec := web(withDataDisk, poweredOff)
+		ref := w.ensure(spec).Ref
+		require.Contains(w, w.volumeIn(ref, "scsi1"), "ceph:")
+		w.await(w.post(fmt.Sprintf("/nodes/%s/qemu/%d/move_disk", ref.Node, ref.ID), url.Values{"disk": {"scsi1"}, "storage": {"local-lvm"}}), nil)
+		moved := w.volumeIn(ref, "scsi1")
+		w.setByHand(ref, "delete", "scsi1")
+		_, err := w.provisioner().Ensure(w.ctx, spec)
+		assert.ErrorIs(w, err, disks.ErrRefused)
+		assert.ErrorContains(w, err, moved)
+		assert.Empty(w, w.volumeIn(ref, "scsi1"))
+
+		spec.Disks[1].Volume = disks.VolumeID(moved)
+		w.ensure(spec)
+		assert.Equal(w, moved, w.volumeIn(ref, "scsi1"))
+	})
+}
+
+func TestAVMWithLongNotesStillTakesAChange(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		ref := w.ensure(web()).Ref
+		mark := regexp.MustCompile(` (seed-uuid|seed-macs|volumes|volume\.\w+)=\S*`).ReplaceAllString(w.vm(ref).Config["description"], "")
+		mark = strings.TrimSpace(mark) // as the first release wrote it
+		w.setByHand(ref, "description", strings.Repeat("x", 8185-len(mark))+"\n\n"+mark)
+		spec := web(func(s *provision.Spec) { s.Tags = []string{"new"} })
+		w.ensure(spec)
+		w.requireSettled(spec)
 	})
 }

@@ -36,6 +36,7 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 		return take(d.discard(s.vmRecord, nextBoot, lost.why)), nil
 	}
 	old, next := s.Mark, g.withDecision(s.Mark, move.decision)
+	next.Used = old.Used || s.used
 	sameNode := cmp.Or(next.Node, s.Ref.Node) == s.finalNode()
 	sameSeed := sameNode && old.SeedStorage == next.SeedStorage
 	if sameSeed && old.PlacedFor != next.PlacedFor {

@@ -16,6 +16,8 @@ type step struct {
 	phase   Phase
 	changes []Change
 	summary string // for events; the first change's description if unset
+	// variant tells apart steps that read alike, so that they do not count as one that keeps being undone.
+	variant string
 	// writes and disk are what the step does to the config and to a disk, for the dry run.
 	writes []proxmox.ConfigChange
 	disk   disks.Step

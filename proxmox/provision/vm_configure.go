@@ -2,6 +2,7 @@ package provision
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -27,6 +28,7 @@ func (g *desired) configure(s *observed) ([]step, error) {
 	m.Trial = m.Trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
 	m.Awaited = !m.Ready && !g.Ready.IsZero() && (m.Awaited || g.watched())
 	if !m.Built {
+		m.Used = m.Used || s.used // the task log that shows it stays behind when the VM moves
 		if g.needsAgent() {
 			next.Agent.Enabled = new(true)
 		}
@@ -50,7 +52,11 @@ func (g *desired) configure(s *observed) ([]step, error) {
 		}
 		next.Description = withMark(text, m)
 	}
-	return g.updateSteps(s, PhaseConfiguring, next, ""), nil
+	steps := g.updateSteps(s, PhaseConfiguring, next, "")
+	for i := range steps {
+		steps[i].variant = fmt.Sprint(m.Volumes, m.Detached) // each disk step is followed by a write of these
+	}
+	return steps, nil
 }
 
 // layOver edits a config of the VM to have the spec's keys.

@@ -105,6 +105,9 @@ func (g *desired) keepData(s *observed, wants []disks.Want) ([]disks.Want, error
 				return nil, err
 			}
 		case present && drive.Slot().Bus() == disks.Unused:
+			if err := g.checkNotMoved(s, w.Slot, volume); err != nil {
+				return nil, err
+			}
 			wants[i] = disks.Want{Slot: w.Slot, Volume: volume, Size: w.Size, Options: w.Options}
 			wants[i].Options.Format = ""
 		case present:
@@ -134,15 +137,31 @@ func (g *desired) checkBootDisk(s *observed) error {
 
 // checkNoneDetached refuses a new disk while the VM has an unused volume of which nothing says what it was.
 func (g *desired) checkNoneDetached(s *observed, slot disks.Slot) error {
-	noted := slices.Collect(maps.Values(s.Mark.Volumes))
-	for _, volume := range s.unusedVolumes() {
-		named := slices.ContainsFunc(g.Disks, func(w disks.Want) bool { return w.Volume == volume })
-		if named || slices.Contains(noted, volume) || strings.Contains(s.Mark.Detached, stored.Fingerprint(string(volume))) {
-			continue
+	unknown := g.unknownVolumes(s)
+	if len(unknown) == 0 {
+		return nil
+	}
+	return fmt.Errorf("%w: %s is empty, and the unused volume %s may be its disk. To attach it, set that Volume in the want. "+
+		"To get a blank disk, remove it, or add a want for any other slot with that Volume and Remove: Detach",
+		disks.ErrRefused, slot, unknown[0])
+}
+
+// checkNotMoved refuses a volume that may be out of date: a move to another storage leaves the original as unused.
+func (g *desired) checkNotMoved(s *observed, slot disks.Slot, noted disks.VolumeID) error {
+	for _, volume := range g.unknownVolumes(s) {
+		if volume.Storage() != noted.Storage() {
+			return fmt.Errorf("%w: %s is empty. It held %s, which may have been moved to %s since: set the right Volume in the want",
+				disks.ErrRefused, slot, noted, volume)
 		}
-		return fmt.Errorf("%w: %s is empty, and the unused volume %s may be its disk. To attach it, set that Volume in the want. "+
-			"To get a blank disk, remove it, or add a want for any other slot with that Volume and Remove: Detach",
-			disks.ErrRefused, slot, volume)
 	}
 	return nil
+}
+
+// unknownVolumes lists the unused volumes that neither the mark nor the spec accounts for.
+func (g *desired) unknownVolumes(s *observed) []disks.VolumeID {
+	noted := slices.Collect(maps.Values(s.Mark.Volumes))
+	return slices.DeleteFunc(s.unusedVolumes(), func(volume disks.VolumeID) bool {
+		named := slices.ContainsFunc(g.Disks, func(w disks.Want) bool { return w.Volume == volume })
+		return named || slices.Contains(noted, volume) || strings.Contains(s.Mark.Detached, stored.Fingerprint(string(volume)))
+	})
 }

@@ -59,6 +59,7 @@ func (g *desired) finish(s *observed) ([]step, error) {
 	}
 	next, m := s.config.Clone(), s.Mark
 	m.Built, m.Trial = true, g.watched()
+	m.Used = false
 	m.ClearPlacement()
 	if s.used {
 		m.Trial, m.Attempt = false, ""

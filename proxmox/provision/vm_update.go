@@ -26,6 +26,10 @@ func withMark(text string, m stored.Mark) string {
 	if utf8.RuneCountInString(m.Below(text)) > maxNotes {
 		m.Volumes, m.Detached = nil, ""
 	}
+	if utf8.RuneCountInString(m.Below(text)) > maxNotes {
+		m.TracksVolumes = false
+		m.SeedUUID, m.SeedMACs, m.SeedPassword = "", "", ""
+	}
 	return m.Below(text)
 }
 

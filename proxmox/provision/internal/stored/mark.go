@@ -63,6 +63,7 @@ type Mark struct {
 
 	Boot    int    // the boot attempt; on a discarded guest, that of its successor, or 0 for none
 	Built   bool   // every step before the first start is done, so it may have booted
+	Used    bool   // someone has put it to use before it was built
 	Trial   bool   // its first boot is being watched, and may be given up
 	Awaited bool   // it has conditions, and has not met them yet
 	Ready   bool   // has been ready
@@ -151,6 +152,7 @@ func (m *Mark) fields() []markField {
 		{key: "pool", text: &m.Pool},
 		{key: "boot", number: &m.Boot},
 		{key: "built", flag: &m.Built},
+		{key: "used", flag: &m.Used},
 		{key: "trial", flag: &m.Trial},
 		{key: "awaited", flag: &m.Awaited},
 		{key: "ready", flag: &m.Ready},
