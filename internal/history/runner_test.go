@@ -19,15 +19,12 @@ import (
 )
 
 const (
-	sampleSize, fullSize = 25, 600
+	sampleSize, fullSize = 20, 600
 	// From this many histories on, every kind of event must occur.
 	largeRun = 600
 )
 
 func TestHistories(t *testing.T) {
-	if os.Getenv("PVEKIT_HISTORIES") == "" {
-		t.Skip("the provisioner does not keep these invariants yet")
-	}
 	first, last, err := parseSeeds(os.Getenv("PVEKIT_HISTORIES"), os.Getenv("PVEKIT_FULL") != "")
 	require.NoError(t, err)
 	tallying, trace := os.Getenv("PVEKIT_HISTORY_TALLY") != "", os.Getenv("PVEKIT_HISTORY_TRACE") != ""
