@@ -21,11 +21,7 @@ import (
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
 
-const (
-	tokenName = "provision"
-	// userComment tells this example's users from those of other people.
-	userComment = "made by pvekit's token example"
-)
+const tokenName = "provision"
 
 type options struct {
 	pool, template, storage, seedStorage, bridge string
@@ -34,6 +30,20 @@ type options struct {
 
 func (o options) user() string  { return strings.ReplaceAll(o.pool, "/", ".") + "-provision@pve" }
 func (o options) token() string { return o.user() + "!" + tokenName }
+
+// comment tells this pool's user from those of other people, and the pool a/b from the pool a.b.
+func (o options) comment() string { return "made by pvekit's token example for the pool " + o.pool }
+
+// check refuses a flag without a name in it, such as an unset shell variable. A grant on /storage/ covers every storage.
+func (o options) check() error {
+	names := map[string]string{"pool": o.pool, "template": o.template, "storage": o.storage, "seed-storage": o.seedStorage, "bridge": o.bridge}
+	for flagName, name := range names {
+		if strings.Trim(name, "/ \t\r\n") == "" {
+			return fmt.Errorf("-%s needs a name", flagName)
+		}
+	}
+	return nil
+}
 
 // role names a role after the pool. Proxmox refuses a name that begins with "pve".
 func (o options) role(purpose string) string {
@@ -87,14 +97,17 @@ func simulated(cluster *proxmoxtest.Cluster) connector {
 }
 
 func run(ctx context.Context, connect connector, o options, out, log io.Writer) error {
+	if err := o.check(); err != nil {
+		return err
+	}
 	client, err := connect()
 	if err != nil {
 		return err
 	}
 	admin := access.New(client)
 	user, err := admin.GetUser(ctx, o.user())
-	if err == nil && user.Comment != userComment {
-		return fmt.Errorf("the user %s exists, and this example did not make it", o.user())
+	if err == nil && user.Comment != o.comment() {
+		return fmt.Errorf("the user %s exists, and this example did not make it for the pool %s", o.user(), o.pool)
 	}
 	if err := ignore(err, proxmox.ErrNotFound); err != nil {
 		return err
@@ -110,7 +123,7 @@ func run(ctx context.Context, connect connector, o options, out, log io.Writer) 
 	if err := client.Pools.Ensure(ctx, o.pool, proxmox.PoolOptions{}); err != nil {
 		return err
 	}
-	err = admin.CreateUser(ctx, access.CreateUserOptions{UserID: o.user(), Comment: userComment})
+	err = admin.CreateUser(ctx, access.CreateUserOptions{UserID: o.user(), Comment: o.comment()})
 	if err := ignore(err, proxmox.ErrExists); err != nil {
 		return err
 	}

@@ -104,3 +104,17 @@ func TestASecondRunKeepsTheTokenUnlessItIsReplacedOrRemoved(t *testing.T) {
 		assert.ErrorContains(t, run(t.Context(), simulated(c), o, io.Discard, io.Discard), "did not make it")
 	})
 }
+
+func TestAnEmptyFlagGrantsNothingAndAnotherPoolsTokenIsKept(t *testing.T) {
+	onEachVersion(t, func(t *testing.T, c *proxmoxtest.Cluster) {
+		o := demo
+		o.seedStorage = ""
+		assert.ErrorContains(t, run(t.Context(), simulated(c), o, io.Discard, io.Discard), "-seed-storage needs a name")
+
+		o = demo
+		o.pool = "a.b"
+		makeToken(t, c, o)
+		o.pool, o.remove = "a/b", true
+		assert.ErrorContains(t, run(t.Context(), simulated(c), o, io.Discard, io.Discard), "did not make it for the pool a/b")
+	})
+}
