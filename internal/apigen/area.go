@@ -206,6 +206,7 @@ func (a *area) addOptions(m *method, version string, e *endpoint) {
 	for param, n := range members {
 		f := s.field(param)
 		f.nodes = append(f.nodes, n)
+		f.narrows = slices.Contains(m.Narrows, param)
 		if !slices.Contains(f.versions, version) {
 			f.versions = append(f.versions, version)
 		}

@@ -94,6 +94,8 @@ func (a *area) fieldComment(s *structType, f *field) string {
 		add("%s", limits)
 	}
 	switch value := describeDefault(n); {
+	case f.narrows:
+		add("Nil means all of them, and an empty value is refused")
 	case value != "" && s.options:
 		add("Default: %s", value)
 	case value != "" && strings.HasPrefix(f.goType, "*"):

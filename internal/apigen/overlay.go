@@ -57,7 +57,8 @@ type operationSpec struct {
 	Name    string
 	Returns string // the type of the result
 	Options string // the name of an options struct that operations share
-	Via     string // a function of package call that sends it: Once, NeverNull, Index, Agent, Bytes or Upload
+	Via     string // a function of package call that sends it: Once, NeverNull, Index, Agent, Bytes, Upload or Backup
+	Narrows words  // the parameters without which it acts on everything
 	Prefer  string // the method of package proxmox that is safer
 	Note    string
 }

@@ -129,10 +129,10 @@ func (m *method) sender() string {
 	switch {
 	case m.result == "":
 		return m.Via + "Do"
-	case m.Via == "Index" || m.Via == "Bytes" || m.Via == "Upload":
+	case m.Via == "Index" || m.Via == "Bytes":
 		return m.Via
 	case m.result == "proxmox.UPID":
-		return "Task"
+		return cmp.Or(m.Via, "Task")
 	default:
 		return cmp.Or(m.Via, "Fetch") + "[" + m.result + "]"
 	}
@@ -166,6 +166,9 @@ func (a *area) tag(s *structType, f *field) string {
 	flags := []string{f.name}
 	if f.required {
 		flags = append(flags, "required")
+	}
+	if f.narrows {
+		flags = append(flags, "narrows")
 	}
 	switch {
 	case list && slices.Contains(a.common.Blanks, f.newest().formatName()):

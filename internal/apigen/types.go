@@ -27,6 +27,7 @@ type field struct {
 	goName, goType string
 	kind           string // the type as the overlay writes it, without a pointer
 	required       bool
+	narrows        bool // without it the operation acts on everything
 }
 
 type enumType struct {
@@ -207,7 +208,7 @@ func (a *area) settleType(s *structType, f *field, promised string) {
 		f.goType = "map[int]" + f.goType
 	case strings.TrimPrefix(promised, "*") == f.goType:
 		f.goType = promised
-	case strings.HasPrefix(given, "*") || needsPointer(s, f):
+	case strings.HasPrefix(given, "*") || f.narrows || needsPointer(s, f):
 		f.goType = "*" + f.goType
 	}
 }

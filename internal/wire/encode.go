@@ -15,6 +15,7 @@ import (
 // is zero is left out. Errors quote no value. The tag of a field is form:"name", with any of these after commas:
 //
 //	required  send a number or a boolean even if it is zero
+//	narrows   refuse a pointer to zero or to an empty slice, since the server may read that as "all"
 //	commas    send a slice as one value, with commas; without it, the name is repeated
 //	blanks    the same, with blanks
 //	secret    keep the value out of errors
@@ -45,6 +46,8 @@ func Encode(options any) (form Form, secrets []string, err error) {
 
 func (f Form) encode(name string, flags []string, value reflect.Value) error {
 	switch {
+	case slices.Contains(flags, "narrows") && isEmpty(value):
+		return errors.New("is set but empty: name what to act on, or leave it nil to act on everything")
 	case value.Kind() == reflect.Map:
 		return f.encodeFamily(strings.TrimSuffix(name, familySuffix), value)
 	case slices.Contains(flags, "commas"):
@@ -65,6 +68,10 @@ func (f Form) encode(name string, flags []string, value reflect.Value) error {
 		f.Set(name, formText(value))
 	}
 	return nil
+}
+
+func isEmpty(value reflect.Value) bool {
+	return value.IsZero() || (value.Kind() == reflect.Slice && value.Len() == 0)
 }
 
 func (f Form) encodeFamily(prefix string, family reflect.Value) error {

@@ -34,6 +34,9 @@
 // false, 0 or "" has a meaning, the field is a pointer: write new(false). An empty slice that is not nil sends an
 // empty list. A family such as net0, net1 and so on is a map by number.
 //
+// A field that limits an action to some guests or services is a pointer too. Nil means all of them, and an empty
+// value is refused.
+//
 // An enum is a string type with constants. It takes any other value too, in both directions.
 //
 // # Replies

@@ -21,6 +21,8 @@ import (
 	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/api/access"
+	"github.com/pvekit/pvekit/proxmox/api/backup"
+	"github.com/pvekit/pvekit/proxmox/api/ceph"
 	"github.com/pvekit/pvekit/proxmox/api/cluster"
 	"github.com/pvekit/pvekit/proxmox/api/firewall"
 	"github.com/pvekit/pvekit/proxmox/api/nodes"
@@ -201,7 +203,7 @@ func TestOptionsThatWouldMeanSomethingElseAreRefused(t *testing.T) {
 	for want, err := range map[string]error{
 		"Users has an item, at index 1": access.New(client).UpdateACL(ctx, access.UpdateACLOptions{Users: []string{"a@pve", "b@pve,root@pam"}}),
 		"Roles has an item, at index 0": access.New(client).UpdateACL(ctx, access.UpdateACLOptions{Roles: []string{""}}),
-		"VMs is an empty array":         errorOf(cluster.New(client).ShutdownGuests(ctx, cluster.ShutdownGuestsOptions{VMs: []int{}})),
+		"Command is an empty array":     errorOf(qemu.New(client).AgentExec(ctx, "pve1", 100, qemu.AgentExecOptions{Command: []string{}})),
 		"Net has a negative key":        qemu.New(client).UpdateConfig(ctx, "pve1", 100, qemu.UpdateConfigOptions{Net: map[int]string{-1: "a"}}),
 		"CPULimit is not a finite":      qemu.New(client).UpdateConfig(ctx, "pve1", 100, qemu.UpdateConfigOptions{CPULimit: new(math.NaN())}),
 		"Filename is empty, or holds":   errorOf(storage.New(client).Upload(ctx, "pve1", "a", file, storage.UploadOptions{Filename: "a\"\r\nb"})),
@@ -212,6 +214,43 @@ func TestOptionsThatWouldMeanSomethingElseAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Empty(t, s.seen)
+}
+
+func TestASelectionThatCameOutEmptyNeverMeansEverything(t *testing.T) {
+	s, client := newStub(t)
+	ctx := t.Context()
+	var noMatch []int
+	for i, err := range []error{
+		errorOf(cluster.New(client).ShutdownGuests(ctx, cluster.ShutdownGuestsOptions{VMs: &noMatch})),
+		errorOf(nodes.New(client).StopAll(ctx, "pve1", nodes.StopAllOptions{VMs: &noMatch})),
+		errorOf(nodes.New(client).MigrateAll(ctx, "pve1", nodes.MigrateAllOptions{VMs: &[]int{}})),
+		errorOf(ceph.New(client).StopServices(ctx, "pve1", ceph.StopServicesOptions{Service: new("")})),
+		errorOf(storage.New(client).PruneBackups(ctx, "pve1", "a", storage.PruneBackupsOptions{VMID: new(0)})),
+	} {
+		assert.ErrorIs(t, err, proxmox.ErrInvalid, i)
+		assert.ErrorContains(t, err, "is set but empty", i)
+	}
+	require.Empty(t, s.seen)
+
+	require.NoError(t, errorOf(nodes.New(client).StopAll(ctx, "pve1", nodes.StopAllOptions{VMs: &[]int{100, 101}})))
+	assert.Equal(t, url.Values{"vms": {"100,101"}}, s.last().params)
+
+	// The server refuses force alone. Beside an empty archive it would replace the VM with a blank one.
+	require.NoError(t, errorOf(qemu.New(client).Create(ctx, "pve1", qemu.CreateOptions{VMID: 100, Force: new(true), Archive: ""})))
+	assert.Equal(t, url.Values{"vmid": {"100"}, "force": {"1"}}, s.last().params)
+}
+
+func TestABackupThatFoundNoGuestIsAnError(t *testing.T) {
+	s, client := newStub(t)
+	s.body = `{"data":"OK"}`
+	for _, opts := range []backup.RunOptions{{VMID: []int{100}}, {Pool: "a"}, {VMID: []int{100}, Stop: new(true)}} {
+		err := errorOf(backup.New(client).Run(t.Context(), "pve1", opts))
+		assert.ErrorIs(t, err, proxmox.ErrInvalid)
+		assert.ErrorContains(t, err, "none of the guests is on node pve1")
+	}
+	task, err := backup.New(client).Run(t.Context(), "pve1", backup.RunOptions{Stop: new(true)})
+	require.NoError(t, err)
+	assert.Equal(t, proxmox.NoTask, task)
 }
 
 func TestAReadIsSentAgainAndAWriteOrAReadThatConsumesIsNot(t *testing.T) {

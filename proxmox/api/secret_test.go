@@ -85,3 +85,27 @@ func TestASecretInAReplyShowsOnlyThroughReveal(t *testing.T) {
 	assert.Contains(t, shown(t, token), "new-secret")
 	assert.NotContains(t, shown(t, token)+shown(t, &token)+shown(t, token.Extra), secret)
 }
+
+func TestASecretInsideAnotherValueIsNotShown(t *testing.T) {
+	s, client := newStub(t)
+	replies := map[string]string{
+		"access.GetRealm":   `{"tfa":"type=yubico,id=1,key=SECRET"}`,
+		"ceph.ListConfigDB": `[{"name":"mgr/influx/password","value":"SECRET"}]`,
+		"lxc.GetConfig":     `{"lxc":[["lxc.environment","TOKEN=SECRET"]]}`,
+		"lxc.ListPending":   `[{"key":"env","value":"TOKEN=SECRET","pending":"TOKEN=SECRET2"}]`,
+		"nodes.GetReport":   `"http_proxy: http://a:SECRET@192.0.2.1"`,
+	}
+	for _, o := range operations(t, client) {
+		data, ok := replies[o.String()]
+		if !ok {
+			continue
+		}
+		delete(replies, o.String())
+		s.body = `{"data":` + strings.ReplaceAll(data, "SECRET", secret) + "}"
+		result, err := o.call(t.Context(), o.sampleArgs(), nil)
+		require.NoError(t, err, o)
+		assert.Zero(t, compareReply(t, o, []byte(s.body), result), o)
+		assert.NotContains(t, shown(t, result.Interface()), secret, o)
+	}
+	assert.Empty(t, replies)
+}

@@ -26,7 +26,7 @@ operations:
   GET /access/roles: {name: ListRoles, returns: "[]Role"}
   POST /access/roles: {name: CreateRole, note: "The name must not begin with \"pve\", in any letter case."}
   GET /access/roles/{roleid}: {name: GetRole, returns: "map[string]bool", note: "The keys are the role's privileges."}
-  PUT /access/roles/{roleid}: {name: UpdateRole, note: "It replaces the privileges, unless Append is true."}
+  PUT /access/roles/{roleid}: {name: UpdateRole, note: "It replaces the privileges, unless Append is true. Without Privs it leaves the role with none."}
   DELETE /access/roles/{roleid}: {name: DeleteRole, note: "Its grants go too."}
   GET /access/tfa: {name: ListTFAUsers, returns: "[]TFAUser"}
   GET /access/tfa/{userid}: {name: ListTFAEntries, returns: "[]TFAEntry"}
@@ -57,12 +57,12 @@ operations:
   DELETE /cluster/jobs/realm-sync/{id}: {name: DeleteRealmSyncJob}
 
 fields:
-  secret: certkey client-key code totp challenge otp tfa-challenge keys value CSRFPreventionToken
+  secret: certkey client-key code totp challenge otp tfa-challenge keys value tfa CSRFPreventionToken
 
 structs:
   Realm:
     like: POST_/access/domains
-    fields: {string: digest tfa plugin, none: password check-connection}
+    fields: {string: digest plugin, secret: tfa, none: password check-connection}
   Role: {fields: {list: privs}}
   Group: {fields: {list: users members}}
   User: {fields: {"[]Token": tokens}}
@@ -169,7 +169,7 @@ comments:
   SSLVersion: The TLS version
   SyncAttributes: Which LDAP attribute fills each of a user's fields, as field=attribute pairs
   SyncDefaultsOptions: The defaults of a sync, as a property string
-  TFA: The second factor that the realm demands
+  TFA: The second factor that the realm demands; for Yubico it holds an API key
   TFAChallenge: The partial ticket that this call answers
   TFALockedUntil: The Unix time until which second factors are refused
   TFATypes.Realm: The second factor that the realm demands

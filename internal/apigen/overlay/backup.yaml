@@ -10,8 +10,8 @@ operations:
   PUT /cluster/backup/{id}: {name: UpdateJob}
   DELETE /cluster/backup/{id}: {name: DeleteJob}
   GET /cluster/backup/{id}/included_volumes: {name: GetIncludedVolumes, returns: IncludedVolumes}
-  POST /nodes/{node}/vzdump: {name: Run, returns: task,
-    note: "It backs up guests now. Unless Remove is false it also prunes older backups. The reply does not name the archive."}
+  POST /nodes/{node}/vzdump: {name: Run, returns: task, via: Backup,
+    note: "It backs up guests now. Unless Remove is false it also prunes older backups. The reply does not name the archive. If none of the guests is on the node, the error is an ErrInvalid."}
   GET /nodes/{node}/vzdump/defaults: {name: GetDefaults, returns: Defaults}
   GET /nodes/{node}/vzdump/extractconfig: {name: ExtractConfig, returns: secret,
     note: "It returns the guest's config from a backup, which may hold a password."}

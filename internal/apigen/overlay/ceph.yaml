@@ -47,16 +47,17 @@ operations:
   PUT /nodes/{node}/ceph/pool/{name}: {name: UpdatePool, returns: task}
   DELETE /nodes/{node}/ceph/pool/{name}: {name: DestroyPool, returns: task}
   GET /nodes/{node}/ceph/pool/{name}/status: {name: GetPoolStatus, returns: PoolStatus}
-  POST /nodes/{node}/ceph/restart: {name: RestartServices, returns: task}
+  POST /nodes/{node}/ceph/restart: {name: RestartServices, returns: task, narrows: service}
   GET /nodes/{node}/ceph/rules: {name: ListCRUSHRules, returns: "[]CRUSHRule"}
-  POST /nodes/{node}/ceph/start: {name: StartServices, returns: task}
+  POST /nodes/{node}/ceph/start: {name: StartServices, returns: task, narrows: service}
   GET /nodes/{node}/ceph/status: {name: GetNodeStatus}
-  POST /nodes/{node}/ceph/stop: {name: StopServices, returns: task}
+  POST /nodes/{node}/ceph/stop: {name: StopServices, returns: task, narrows: service}
 
 fields:
   int: size
 
 structs:
+  ConfigEntry: {fields: {secret: value}} # the manager's modules keep their passwords there
   OSDDevice: {fields: {int64: size}}
   Metadata: {fields: {"map[string]DaemonMetadata": mds mgr mon, "map[string]NodeMetadata": node, "[]raw": osd}}
   NodeMetadata: {fields: {Version: version}}
@@ -180,7 +181,7 @@ comments:
   Statistics: The pool's usage
   Str: The version as text
   SupportDiscard: Whether the device can discard
-  TargetSize: The expected size of the pool, for the autoscaler
+  TargetSize: How large the autoscaler should assume the pool will grow
   TargetSizeRatio: The expected share of the pool, for the autoscaler
   UseGMTHitset: Whether hit sets are timed in GMT
   Verbose: Include statistics

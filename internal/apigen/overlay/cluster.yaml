@@ -6,10 +6,10 @@ operations:
     note: "It returns the names below that path."}
   GET /cluster/bulk-action/guest: {name: BulkGuestIndex, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
-  POST /cluster/bulk-action/guest/migrate: {name: MigrateGuests, returns: task}
-  POST /cluster/bulk-action/guest/shutdown: {name: ShutdownGuests, returns: task}
-  POST /cluster/bulk-action/guest/start: {name: StartGuests, returns: task}
-  POST /cluster/bulk-action/guest/suspend: {name: SuspendGuests, returns: task}
+  POST /cluster/bulk-action/guest/migrate: {name: MigrateGuests, returns: task, narrows: vms}
+  POST /cluster/bulk-action/guest/shutdown: {name: ShutdownGuests, returns: task, narrows: vms}
+  POST /cluster/bulk-action/guest/start: {name: StartGuests, returns: task, narrows: vms}
+  POST /cluster/bulk-action/guest/suspend: {name: SuspendGuests, returns: task, narrows: vms}
   GET /cluster/config: {name: ConfigIndex, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
   POST /cluster/config: {name: Create, returns: task, note: "It makes the node a cluster of one."}
@@ -158,7 +158,7 @@ comments:
   UserAllowList: The tags that users may set, with semicolons between them
   UserTagAccess: Which tags users may set
   UTC: The time as text
-  VMs: The guests; all of them if it is nil
+  VMs: The guests
   Votes: The node's votes
   Warnings: What to look at
   WebAuthn: The WebAuthn settings

@@ -47,7 +47,8 @@ operations:
   POST /nodes/{node}/lxc/{vmid}/status/stop: {name: Stop, returns: task,
     note: "Under HA the task ends once the request is queued."}
   POST /nodes/{node}/lxc/{vmid}/status/suspend: {name: Suspend, returns: task}
-  POST /nodes/{node}/lxc/{vmid}/template: {name: MakeTemplate}
+  POST /nodes/{node}/lxc/{vmid}/template: {name: MakeTemplate,
+    note: "The server converts the volumes in a task that it does not name, so they may not be ready when this returns."}
   POST /nodes/{node}/lxc/{vmid}/termproxy: {name: CreateTermProxy, returns: TermProxy}
   POST /nodes/{node}/lxc/{vmid}/vncproxy: {name: CreateVNCProxy, returns: VNCProxy}
   GET /nodes/{node}/lxc/{vmid}/vncwebsocket: {name: GetVNCWebSocket, returns: VNCWebSocket,
@@ -59,7 +60,8 @@ fields:
 
 structs:
   RRDGraph: {fields: {string: image}}
-  Config: {fields: {string: parent snapstate, int64: snaptime}}
+  Config: {fields: {string: parent snapstate, int64: snaptime, "[][]secret": lxc}}
+  PendingChange: {fields: {secret: value pending}} # the key may be env
   Status: {fields: {list: tags, string: type, int: pid, int64: swap, HAStatus: ha, float64: pressurecpufull}}
   HAStatus: {fields: {bool: managed, string: state group}}
   Snapshot: {fields: {bool: running, string: digest snapstate}}

@@ -51,7 +51,7 @@ operations:
   GET /nodes/{node}/dns: {name: GetDNS, returns: DNS}
   PUT /nodes/{node}/dns: {name: UpdateDNS, note: "It replaces all the settings."}
   POST /nodes/{node}/execute: {name: Execute, returns: "[]ExecuteResult",
-    note: "It makes several calls below /nodes/{node}."}
+    note: "It makes several calls below /nodes/{node}. What each returns is in its result's Extra, as \"data\"."}
   GET /nodes/{node}/hardware: {name: HardwareIndex, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
   GET /nodes/{node}/hardware/pci: {name: ListPCIDevices, returns: "[]PCIDevice"}
@@ -62,7 +62,7 @@ operations:
   GET /nodes/{node}/hosts: {name: GetHosts, returns: Hosts}
   POST /nodes/{node}/hosts: {name: UpdateHosts}
   GET /nodes/{node}/journal: {name: GetJournal}
-  POST /nodes/{node}/migrateall: {name: MigrateAll, returns: task}
+  POST /nodes/{node}/migrateall: {name: MigrateAll, returns: task, narrows: vms}
   GET /nodes/{node}/netstat: {name: GetNetstat, returns: "[]GuestTraffic"}
   GET /nodes/{node}/network: {name: ListInterfaces, returns: "[]Interface"}
   POST /nodes/{node}/network: {name: CreateInterface, note: "The change is pending until [Client.ApplyNetwork]."}
@@ -74,7 +74,8 @@ operations:
     note: "The change is pending until [Client.ApplyNetwork]."}
   GET /nodes/{node}/query-oci-repo-tags: {name: ListOCITags}
   GET /nodes/{node}/query-url-metadata: {name: GetURLMetadata, returns: URLMetadata, prefer: StorageService.InspectDownload}
-  GET /nodes/{node}/report: {name: GetReport}
+  GET /nodes/{node}/report: {name: GetReport, returns: secret,
+    note: "The report quotes config files, with the passwords and tokens in them."}
   GET /nodes/{node}/rrd: {name: GetRRDGraph, returns: RRDGraph,
     note: "It draws a PNG file on the node; see [Client.GetRRDData] for the figures."}
   GET /nodes/{node}/rrddata: {name: GetRRDData, returns: "[]api.Sample"}
@@ -87,15 +88,15 @@ operations:
   GET /nodes/{node}/services/{service}/state: {name: GetService, returns: Service}
   POST /nodes/{node}/services/{service}/stop: {name: StopService, returns: task}
   POST /nodes/{node}/spiceshell: {name: CreateSPICEShell, returns: SPICEProxy}
-  POST /nodes/{node}/startall: {name: StartAll, returns: task}
+  POST /nodes/{node}/startall: {name: StartAll, returns: task, narrows: vms}
   GET /nodes/{node}/status: {name: GetStatus, returns: Status}
   POST /nodes/{node}/status: {name: RebootOrShutdown}
-  POST /nodes/{node}/stopall: {name: StopAll, returns: task}
+  POST /nodes/{node}/stopall: {name: StopAll, returns: task, narrows: vms}
   GET /nodes/{node}/subscription: {name: GetSubscription, returns: Subscription}
   POST /nodes/{node}/subscription: {name: RefreshSubscription}
   PUT /nodes/{node}/subscription: {name: SetSubscription}
   DELETE /nodes/{node}/subscription: {name: DeleteSubscription}
-  POST /nodes/{node}/suspendall: {name: SuspendAll, returns: task}
+  POST /nodes/{node}/suspendall: {name: SuspendAll, returns: task, narrows: vms}
   GET /nodes/{node}/syslog: {name: GetSyslog, returns: "[]api.LogLine"}
   GET /nodes/{node}/tasks: {name: ListTasks, returns: "[]Task", prefer: TaskService.List,
     note: "It lists only finished tasks unless Source says otherwise, and 50 unless Limit does."}
@@ -389,7 +390,7 @@ comments:
   Title: A short name
   TypeFilter: Only tasks of this type, such as "vzdump"
   Types: The kinds of package, such as "deb"
-  UnitFile: The path of the mount unit
+  UnitFile: Where systemd's unit for the mount is stored
   UnitState: Whether systemd starts the unit at boot
   UplinkID: The uplink's ID
   URIs: Where the repository is
@@ -405,7 +406,7 @@ comments:
   VG: The volume group
   VLANID: The VLAN tag
   VLANRawDevice: The interface that carries the VLAN
-  VMs: The guests; all of them if it is nil
+  VMs: The guests
   VolumeGroup: The volume group
   VXLANID: The VXLAN ID
   VXLANLocalTunnelIP: The local address of the tunnel

@@ -90,7 +90,7 @@ operations:
   POST /nodes/{node}/qemu/{vmid}/status/stop: {name: Stop, returns: task,
     note: "Under HA the task ends once the request is queued."}
   POST /nodes/{node}/qemu/{vmid}/status/suspend: {name: Suspend, returns: task}
-  POST /nodes/{node}/qemu/{vmid}/template: {name: MakeTemplate, returns: task, prefer: VMService.MakeTemplate}
+  POST /nodes/{node}/qemu/{vmid}/template: {name: MakeTemplate, returns: task, prefer: VMService.MakeTemplate, narrows: disk}
   POST /nodes/{node}/qemu/{vmid}/termproxy: {name: CreateTermProxy, returns: TermProxy, prefer: VMService.Console}
   PUT /nodes/{node}/qemu/{vmid}/unlink: {name: Unlink, prefer: VMService.Unlink,
     note: "With Force, or for an unused disk, it deletes the volume."}

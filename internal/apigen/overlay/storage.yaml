@@ -28,9 +28,9 @@ operations:
   GET /nodes/{node}/storage/{storage}/file-restore/list: {name: ListBackupFiles, returns: "[]BackupFile"}
   GET /nodes/{node}/storage/{storage}/import-metadata: {name: GetImportMetadata, returns: ImportMetadata}
   POST /nodes/{node}/storage/{storage}/oci-registry-pull: {name: PullOCIImage, returns: task}
-  GET /nodes/{node}/storage/{storage}/prunebackups: {name: PreviewPruneBackups, returns: "[]PrunedBackup",
+  GET /nodes/{node}/storage/{storage}/prunebackups: {name: PreviewPruneBackups, returns: "[]PrunedBackup", narrows: type vmid,
     note: "It deletes nothing."}
-  DELETE /nodes/{node}/storage/{storage}/prunebackups: {name: PruneBackups, returns: task}
+  DELETE /nodes/{node}/storage/{storage}/prunebackups: {name: PruneBackups, returns: task, narrows: type vmid}
   GET /nodes/{node}/storage/{storage}/rrd: {name: GetRRDGraph, returns: RRDGraph,
     note: "It draws a PNG file on the node; see [Client.GetRRDData] for the figures."}
   GET /nodes/{node}/storage/{storage}/rrddata: {name: GetRRDData, returns: "[]api.Sample"}

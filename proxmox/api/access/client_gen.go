@@ -434,7 +434,8 @@ func (c *Client) UpdateRealmSyncJob(ctx context.Context, id string, opts UpdateR
 	return call.Do(ctx, c.client, "PUT /cluster/jobs/realm-sync/{id}", opts, id)
 }
 
-// UpdateRole calls PUT /access/roles/{roleid}. It replaces the privileges, unless Append is true.
+// UpdateRole calls PUT /access/roles/{roleid}. It replaces the privileges, unless Append is true. Without Privs it
+// leaves the role with none.
 //
 // Privileges: Sys.Modify on /access.
 //

@@ -109,8 +109,8 @@ type CreateRealmOptions struct {
 	SyncAttributes string `form:"sync_attributes"`
 	// The defaults of a sync, as a property string.
 	SyncDefaultsOptions string `form:"sync-defaults-options"`
-	// The second factor that the realm demands. At most 128 characters.
-	TFA string `form:"tfa"`
+	// The second factor that the realm demands; for Yubico it holds an API key. At most 128 characters.
+	TFA api.Secret `form:"tfa,secret"`
 	// The LDAP attribute that names a user. At most 256 characters.
 	UserAttr string `form:"user_attr"`
 	// The LDAP object classes of users.
@@ -371,8 +371,8 @@ type UpdateRealmOptions struct {
 	SyncAttributes string `form:"sync_attributes"`
 	// The defaults of a sync, as a property string.
 	SyncDefaultsOptions string `form:"sync-defaults-options"`
-	// The second factor that the realm demands. At most 128 characters.
-	TFA string `form:"tfa"`
+	// The second factor that the realm demands; for Yubico it holds an API key. At most 128 characters.
+	TFA api.Secret `form:"tfa,secret"`
 	// The LDAP attribute that names a user. At most 256 characters.
 	UserAttr string `form:"user_attr"`
 	// The LDAP object classes of users.

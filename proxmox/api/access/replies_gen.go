@@ -138,8 +138,8 @@ type Realm struct {
 	SyncAttributes string `json:"sync_attributes"`
 	// The defaults of a sync, as a property string.
 	SyncDefaultsOptions string `json:"sync-defaults-options"`
-	// The second factor that the realm demands.
-	TFA string `json:"tfa"`
+	// The second factor that the realm demands; for Yubico it holds an API key.
+	TFA api.Secret `json:"tfa"`
 	// The type.
 	Type RealmType `json:"type"`
 	// The LDAP attribute that names a user.

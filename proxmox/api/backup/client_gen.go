@@ -103,13 +103,13 @@ func (c *Client) ListJobs(ctx context.Context) ([]Job, error) {
 }
 
 // Run calls POST /nodes/{node}/vzdump. It backs up guests now. Unless Remove is false it also prunes older backups.
-// The reply does not name the archive.
+// The reply does not name the archive. If none of the guests is on the node, the error is an ErrInvalid.
 //
 // Privileges: depend on the objects involved; a list leaves out what the caller may not see.
 //
 // Proxmox VE 8.4 and 9.1.
 func (c *Client) Run(ctx context.Context, node string, opts RunOptions) (proxmox.UPID, error) {
-	return call.Task(ctx, c.client, "POST /nodes/{node}/vzdump", opts, node)
+	return call.Backup(ctx, c.client, "POST /nodes/{node}/vzdump", opts, node)
 }
 
 // UpdateJob calls PUT /cluster/backup/{id}.

@@ -75,7 +75,7 @@ type CreatePoolOptions struct {
 	PGNumMin *int `form:"pg_num_min"`
 	// The number of copies. From 1 to 7. Default: 3.
 	Size int `form:"size"`
-	// The expected size of the pool, for the autoscaler.
+	// How large the autoscaler should assume the pool will grow.
 	TargetSize string `form:"target_size"`
 	// The expected share of the pool, for the autoscaler.
 	TargetSizeRatio *float64 `form:"target_size_ratio"`
@@ -147,8 +147,9 @@ type InitOptions struct {
 
 // RestartServicesOptions holds the parameters of [Client.RestartServices]. A field that is unset is not sent.
 type RestartServicesOptions struct {
-	// The kind of daemon, or such as "osd.1" where one can be named.
-	Service string `form:"service"`
+	// The kind of daemon, or such as "osd.1" where one can be named. Nil means all of them, and an empty value is
+	// refused.
+	Service *string `form:"service,narrows"`
 }
 
 // ScrubOSDOptions holds the parameters of [Client.ScrubOSD]. A field that is unset is not sent.
@@ -159,14 +160,16 @@ type ScrubOSDOptions struct {
 
 // StartServicesOptions holds the parameters of [Client.StartServices]. A field that is unset is not sent.
 type StartServicesOptions struct {
-	// The kind of daemon, or such as "osd.1" where one can be named.
-	Service string `form:"service"`
+	// The kind of daemon, or such as "osd.1" where one can be named. Nil means all of them, and an empty value is
+	// refused.
+	Service *string `form:"service,narrows"`
 }
 
 // StopServicesOptions holds the parameters of [Client.StopServices]. A field that is unset is not sent.
 type StopServicesOptions struct {
-	// The kind of daemon, or such as "osd.1" where one can be named.
-	Service string `form:"service"`
+	// The kind of daemon, or such as "osd.1" where one can be named. Nil means all of them, and an empty value is
+	// refused.
+	Service *string `form:"service,narrows"`
 }
 
 // UpdateFlagOptions holds the parameters of [Client.UpdateFlag]. A field that is unset is not sent.
@@ -217,7 +220,7 @@ type UpdatePoolOptions struct {
 	PGNumMin *int `form:"pg_num_min"`
 	// The number of copies. From 1 to 7.
 	Size int `form:"size"`
-	// The expected size of the pool, for the autoscaler.
+	// How large the autoscaler should assume the pool will grow.
 	TargetSize string `form:"target_size"`
 	// The expected share of the pool, for the autoscaler.
 	TargetSizeRatio *float64 `form:"target_size_ratio"`

@@ -30,7 +30,7 @@ type ConfigEntry struct {
 	// The section of the config.
 	Section string `json:"section"`
 	// The value.
-	Value string `json:"value"`
+	Value api.Secret `json:"value"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`
@@ -284,7 +284,7 @@ type Pool struct {
 	PoolName string `json:"pool_name"`
 	// The number of copies.
 	Size int `json:"size"`
-	// The expected size of the pool, for the autoscaler.
+	// How large the autoscaler should assume the pool will grow.
 	TargetSize int64 `json:"target_size"`
 	// The expected share of the pool, for the autoscaler.
 	TargetSizeRatio float64 `json:"target_size_ratio"`
@@ -337,7 +337,7 @@ type PoolStatus struct {
 	Size int `json:"size"`
 	// The pool's usage.
 	Statistics json.RawMessage `json:"statistics"`
-	// The expected size of the pool, for the autoscaler.
+	// How large the autoscaler should assume the pool will grow.
 	TargetSize string `json:"target_size"`
 	// The expected share of the pool, for the autoscaler.
 	TargetSizeRatio float64 `json:"target_size_ratio"`

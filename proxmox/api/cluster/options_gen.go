@@ -98,8 +98,8 @@ type MigrateGuestsOptions struct {
 	MaxWorkers int `form:"max-workers"`
 	// Migrate running guests too.
 	Online *bool `form:"online"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows"`
 	// Also migrate the disks on local storage.
 	WithLocalDisks *bool `form:"with-local-disks"`
 }
@@ -114,8 +114,8 @@ type ShutdownGuestsOptions struct {
 	MaxWorkers int `form:"max-workers"`
 	// Seconds to wait. Default: 180.
 	Timeout *int `form:"timeout"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows"`
 }
 
 // StartGuestsOptions holds the parameters of [Client.StartGuests]. A field that is unset is not sent.
@@ -126,8 +126,8 @@ type StartGuestsOptions struct {
 	MaxWorkers int `form:"max-workers"`
 	// Seconds to wait.
 	Timeout *int `form:"timeout"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows"`
 }
 
 // SuspendGuestsOptions holds the parameters of [Client.SuspendGuests]. A field that is unset is not sent.
@@ -140,8 +140,8 @@ type SuspendGuestsOptions struct {
 	StateStorage string `form:"statestorage"`
 	// Save the memory, and stop the VMs. Default: false.
 	ToDisk *bool `form:"to-disk"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows"`
 }
 
 // UpdateSettingsOptions holds the parameters of [Client.UpdateSettings]. A field that is unset is not sent.

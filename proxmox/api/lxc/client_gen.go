@@ -232,7 +232,8 @@ func (c *Client) ListSnapshots(ctx context.Context, node string, vmid int) ([]Sn
 	return call.Fetch[[]Snapshot](ctx, c.client, "GET /nodes/{node}/lxc/{vmid}/snapshot", nil, node, strconv.Itoa(vmid))
 }
 
-// MakeTemplate calls POST /nodes/{node}/lxc/{vmid}/template.
+// MakeTemplate calls POST /nodes/{node}/lxc/{vmid}/template. The server converts the volumes in a task that it does
+// not name, so they may not be ready when this returns.
 //
 // Privileges: VM.Allocate on /vms/{vmid}; some arguments need more.
 //

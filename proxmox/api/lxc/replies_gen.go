@@ -42,7 +42,7 @@ type Config struct {
 	// The operation that holds the guest's config.
 	Lock Lock `json:"lock"`
 	// Raw LXC settings, each as a key and a value.
-	LXC [][]string `json:"lxc"`
+	LXC [][]api.Secret `json:"lxc"`
 	// The memory, in MiB.
 	Memory int `json:"memory"`
 	// Mount points. The key 0 is mp0.
@@ -208,9 +208,9 @@ type PendingChange struct {
 	// The key.
 	Key string `json:"key"`
 	// The value that waits for a restart.
-	Pending string `json:"pending"`
+	Pending api.Secret `json:"pending"`
 	// The value.
-	Value string `json:"value"`
+	Value api.Secret `json:"value"`
 
 	// The members of the reply that have no field.
 	Extra api.Extra `json:"-" pve:"extra"`

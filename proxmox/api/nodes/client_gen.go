@@ -218,7 +218,8 @@ func (c *Client) DownloadAppliance(ctx context.Context, node string, opts Downlo
 	return call.Task(ctx, c.client, "POST /nodes/{node}/aplinfo", opts, node)
 }
 
-// Execute calls POST /nodes/{node}/execute. It makes several calls below /nodes/{node}.
+// Execute calls POST /nodes/{node}/execute. It makes several calls below /nodes/{node}. What each returns is in its
+// result's Extra, as "data".
 //
 // Privileges: root@pam only, and not its tokens.
 //
@@ -318,13 +319,13 @@ func (c *Client) GetRRDGraph(ctx context.Context, node string, opts GetRRDGraphO
 	return call.Fetch[RRDGraph](ctx, c.client, "GET /nodes/{node}/rrd", opts, node)
 }
 
-// GetReport calls GET /nodes/{node}/report.
+// GetReport calls GET /nodes/{node}/report. The report quotes config files, with the passwords and tokens in them.
 //
 // Privileges: Sys.Audit on /nodes/{node}.
 //
 // Proxmox VE 8.4 and 9.1.
-func (c *Client) GetReport(ctx context.Context, node string) (string, error) {
-	return call.Fetch[string](ctx, c.client, "GET /nodes/{node}/report", nil, node)
+func (c *Client) GetReport(ctx context.Context, node string) (api.Secret, error) {
+	return call.Fetch[api.Secret](ctx, c.client, "GET /nodes/{node}/report", nil, node)
 }
 
 // GetRepositories calls GET /nodes/{node}/apt/repositories.

@@ -398,8 +398,8 @@ type MigrateAllOptions struct {
 	LegacyMaxWorkers int `form:"maxworkers"`
 	// The most tasks to run at once. From 1 to 64. Only in 9.1.
 	MaxWorkers int `form:"max-workers"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms,commas"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows,commas"`
 	// Also migrate the disks on local storage.
 	WithLocalDisks *bool `form:"with-local-disks"`
 }
@@ -443,8 +443,8 @@ type StartAllOptions struct {
 	Force *bool `form:"force"`
 	// The most tasks to run at once. From 1 to 64. Only in 9.1.
 	MaxWorkers int `form:"max-workers"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms,commas"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows,commas"`
 }
 
 // StopAllOptions holds the parameters of [Client.StopAll]. A field that is unset is not sent.
@@ -455,16 +455,16 @@ type StopAllOptions struct {
 	MaxWorkers int `form:"max-workers"`
 	// Seconds to wait. From 0 to 7200. Default: 180.
 	Timeout *int `form:"timeout"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms,commas"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows,commas"`
 }
 
 // SuspendAllOptions holds the parameters of [Client.SuspendAll]. A field that is unset is not sent.
 type SuspendAllOptions struct {
 	// The most tasks to run at once. From 1 to 64. Only in 9.1.
 	MaxWorkers int `form:"max-workers"`
-	// The guests; all of them if it is nil.
-	VMs []int `form:"vms,commas"`
+	// The guests. Nil means all of them, and an empty value is refused.
+	VMs *[]int `form:"vms,narrows,commas"`
 }
 
 // UpdateConfigOptions holds the parameters of [Client.UpdateConfig]. A field that is unset is not sent.

@@ -179,7 +179,7 @@ type Directory struct {
 	Path string `json:"path"`
 	// The type.
 	Type string `json:"type"`
-	// The path of the mount unit.
+	// Where systemd's unit for the mount is stored.
 	UnitFile string `json:"unitfile"`
 
 	// The members of the reply that have no field.

@@ -423,8 +423,8 @@ type ListOptions struct {
 
 // MakeTemplateOptions holds the parameters of [Client.MakeTemplate]. A field that is unset is not sent.
 type MakeTemplateOptions struct {
-	// The slot, such as "scsi0".
-	Disk disks.Slot `form:"disk"`
+	// The slot, such as "scsi0". Nil means all of them, and an empty value is refused.
+	Disk *disks.Slot `form:"disk,narrows"`
 }
 
 // MigrateOptions holds the parameters of [Client.Migrate]. A field that is unset is not sent.

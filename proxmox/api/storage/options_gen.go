@@ -260,20 +260,20 @@ type ListVolumesOptions struct {
 type PreviewPruneBackupsOptions struct {
 	// Which backups to keep; as text, such as "keep-last=3,keep-weekly=4".
 	PruneBackups string `form:"prune-backups"`
-	// The type.
-	Type GuestType `form:"type"`
-	// The guest's ID. From 100 to 999999999.
-	VMID int `form:"vmid"`
+	// The type. Nil means all of them, and an empty value is refused.
+	Type *GuestType `form:"type,narrows"`
+	// The guest's ID. From 100 to 999999999. Nil means all of them, and an empty value is refused.
+	VMID *int `form:"vmid,narrows"`
 }
 
 // PruneBackupsOptions holds the parameters of [Client.PruneBackups]. A field that is unset is not sent.
 type PruneBackupsOptions struct {
 	// Which backups to keep; as text, such as "keep-last=3,keep-weekly=4".
 	PruneBackups string `form:"prune-backups"`
-	// The type.
-	Type GuestType `form:"type"`
-	// The guest's ID. From 100 to 999999999.
-	VMID int `form:"vmid"`
+	// The type. Nil means all of them, and an empty value is refused.
+	Type *GuestType `form:"type,narrows"`
+	// The guest's ID. From 100 to 999999999. Nil means all of them, and an empty value is refused.
+	VMID *int `form:"vmid,narrows"`
 }
 
 // PullOCIImageOptions holds the parameters of [Client.PullOCIImage]. A field that is unset is not sent.

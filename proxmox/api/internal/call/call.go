@@ -7,6 +7,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"net/url"
 	"strconv"
@@ -82,6 +83,20 @@ func startTask(ctx context.Context, c *proxmox.Client, call *wire.Call) (proxmox
 		return proxmox.NoTask, nil
 	}
 	return upid, err
+}
+
+// Backup is Task for vzdump, which answers "OK" when it has no guest to back up. That must not pass for a backup.
+func Backup(ctx context.Context, c *proxmox.Client, operation string, options any, args ...string) (proxmox.UPID, error) {
+	call := build(operation, options, args)
+	upid, err := startTask(ctx, c, call)
+	if upid != "OK" {
+		return upid, err
+	}
+	params := call.Request.Params
+	if params.Get("stop") == "1" && !params.Has("vmid") && !params.Has("pool") {
+		return proxmox.NoTask, nil // it was only asked to stop the running backups
+	}
+	return "", fmt.Errorf("%w: no backup was started, because none of the guests is on node %s", proxmox.ErrInvalid, args[0])
 }
 
 // Upload sends a file under the name in the parameter "filename".
