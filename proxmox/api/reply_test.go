@@ -18,6 +18,7 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/api"
 	"github.com/pvekit/pvekit/proxmox/api/access"
+	"github.com/pvekit/pvekit/proxmox/api/ha"
 	"github.com/pvekit/pvekit/proxmox/api/nodes"
 	"github.com/pvekit/pvekit/proxmox/api/qemu"
 	"github.com/pvekit/pvekit/proxmox/api/storage"
@@ -175,6 +176,15 @@ func TestAReplyDecodesAsPerlSendsIt(t *testing.T) {
 	content, err := storage.New(client).DownloadBackupFile(t.Context(), "pve1", "pbs", storage.DownloadBackupFileOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, s.body, string(content))
+}
+
+// The reply's schema omits the default of 1. Read as 0 and written back, it would turn recovery off.
+func TestAnHAResourceTellsAnUnsetLimitFromZero(t *testing.T) {
+	s, client := newStub(t)
+	s.body = `{"data":{"max_relocate":0}}`
+	resource, err := ha.New(client).GetResource(t.Context(), "vm:100")
+	require.NoError(t, err)
+	assert.Equal(t, ha.Resource{MaxRelocate: new(0)}, resource)
 }
 
 func TestDoTakesPerlsScalarsToo(t *testing.T) {

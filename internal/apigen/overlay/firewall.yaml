@@ -6,7 +6,8 @@ operations:
   GET /cluster/firewall/aliases: {name: ListClusterAliases, returns: "[]Alias"}
   POST /cluster/firewall/aliases: {name: CreateClusterAlias, options: CreateAliasOptions}
   GET /cluster/firewall/aliases/{name}: {name: GetClusterAlias, returns: Alias}
-  PUT /cluster/firewall/aliases/{name}: {name: UpdateClusterAlias, options: UpdateAliasOptions}
+  PUT /cluster/firewall/aliases/{name}: {name: UpdateClusterAlias, options: UpdateAliasOptions,
+    note: "It replaces the alias, so an unset Comment is cleared."}
   DELETE /cluster/firewall/aliases/{name}: {name: DeleteClusterAlias, options: DeleteOptions}
   GET /cluster/firewall/groups: {name: ListSecurityGroups, returns: "[]SecurityGroup"}
   POST /cluster/firewall/groups: {name: CreateSecurityGroup, note: "With Rename it changes an existing group."}
@@ -26,7 +27,8 @@ operations:
   POST /cluster/firewall/ipset/{name}: {name: CreateClusterIPSetEntry, options: CreateIPSetEntryOptions}
   DELETE /cluster/firewall/ipset/{name}: {name: DeleteClusterIPSet, options: DeleteIPSetOptions}
   GET /cluster/firewall/ipset/{name}/{cidr}: {name: GetClusterIPSetEntry, returns: IPSetEntry}
-  PUT /cluster/firewall/ipset/{name}/{cidr}: {name: UpdateClusterIPSetEntry, options: UpdateIPSetEntryOptions}
+  PUT /cluster/firewall/ipset/{name}/{cidr}: {name: UpdateClusterIPSetEntry, options: UpdateIPSetEntryOptions,
+    note: "It replaces the entry, so an unset Comment or NoMatch is cleared."}
   DELETE /cluster/firewall/ipset/{name}/{cidr}: {name: DeleteClusterIPSetEntry, options: DeleteOptions}
   GET /cluster/firewall/macros: {name: ListMacros, returns: "[]Macro"}
   GET /cluster/firewall/options: {name: GetClusterSettings, returns: ClusterSettings}
@@ -70,7 +72,8 @@ operations:
   GET /nodes/{node}/lxc/{vmid}/firewall/aliases: {name: ListContainerAliases, returns: "[]Alias"}
   POST /nodes/{node}/lxc/{vmid}/firewall/aliases: {name: CreateContainerAlias, options: CreateAliasOptions}
   GET /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}: {name: GetContainerAlias, returns: Alias}
-  PUT /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}: {name: UpdateContainerAlias, options: UpdateAliasOptions}
+  PUT /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}: {name: UpdateContainerAlias, options: UpdateAliasOptions,
+    note: "It replaces the alias, so an unset Comment is cleared."}
   DELETE /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}: {name: DeleteContainerAlias, options: DeleteOptions}
   GET /nodes/{node}/lxc/{vmid}/firewall/ipset: {name: ListContainerIPSets, returns: "[]IPSet"}
   POST /nodes/{node}/lxc/{vmid}/firewall/ipset: {name: CreateContainerIPSet, options: CreateIPSetOptions,
@@ -79,7 +82,8 @@ operations:
   POST /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}: {name: CreateContainerIPSetEntry, options: CreateIPSetEntryOptions}
   DELETE /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}: {name: DeleteContainerIPSet, options: DeleteIPSetOptions}
   GET /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}: {name: GetContainerIPSetEntry, returns: IPSetEntry}
-  PUT /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}: {name: UpdateContainerIPSetEntry, options: UpdateIPSetEntryOptions}
+  PUT /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}: {name: UpdateContainerIPSetEntry, options: UpdateIPSetEntryOptions,
+    note: "It replaces the entry, so an unset Comment or NoMatch is cleared."}
   DELETE /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}: {name: DeleteContainerIPSetEntry, options: DeleteOptions}
   GET /nodes/{node}/lxc/{vmid}/firewall/log: {name: GetContainerLog, returns: "[]api.LogLine", options: GetLogOptions}
   GET /nodes/{node}/lxc/{vmid}/firewall/options: {name: GetContainerSettings, returns: GuestSettings}
@@ -98,7 +102,8 @@ operations:
   GET /nodes/{node}/qemu/{vmid}/firewall/aliases: {name: ListVMAliases, returns: "[]Alias"}
   POST /nodes/{node}/qemu/{vmid}/firewall/aliases: {name: CreateVMAlias, options: CreateAliasOptions}
   GET /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}: {name: GetVMAlias, returns: Alias}
-  PUT /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}: {name: UpdateVMAlias, options: UpdateAliasOptions}
+  PUT /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}: {name: UpdateVMAlias, options: UpdateAliasOptions,
+    note: "It replaces the alias, so an unset Comment is cleared."}
   DELETE /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}: {name: DeleteVMAlias, options: DeleteOptions}
   GET /nodes/{node}/qemu/{vmid}/firewall/ipset: {name: ListVMIPSets, returns: "[]IPSet"}
   POST /nodes/{node}/qemu/{vmid}/firewall/ipset: {name: CreateVMIPSet, options: CreateIPSetOptions,
@@ -107,7 +112,8 @@ operations:
   POST /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}: {name: CreateVMIPSetEntry, options: CreateIPSetEntryOptions}
   DELETE /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}: {name: DeleteVMIPSet, options: DeleteIPSetOptions}
   GET /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}: {name: GetVMIPSetEntry, returns: IPSetEntry}
-  PUT /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}: {name: UpdateVMIPSetEntry, options: UpdateIPSetEntryOptions}
+  PUT /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}: {name: UpdateVMIPSetEntry, options: UpdateIPSetEntryOptions,
+    note: "It replaces the entry, so an unset Comment or NoMatch is cleared."}
   DELETE /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}: {name: DeleteVMIPSetEntry, options: DeleteOptions}
   GET /nodes/{node}/qemu/{vmid}/firewall/log: {name: GetVMLog, returns: "[]api.LogLine", options: GetLogOptions}
   GET /nodes/{node}/qemu/{vmid}/firewall/options: {name: GetVMSettings, returns: GuestSettings}
@@ -148,6 +154,7 @@ words: NF NoLog SynFlood
 comments:
   Action: ACCEPT, DROP, REJECT, or the name of a security group
   CIDR: An address or a network
+  CreateRuleOptions.Pos: The server ignores it; move the rule afterwards
   Dest: The destination, as addresses, a range, an alias or +ipset
   DHCP: Allow DHCP
   DPort: The destination ports, such as "80,8000:8100"
@@ -174,7 +181,7 @@ comments:
   NFConntrackTCPTimeoutEstablished: Seconds for which an idle connection is tracked
   NFConntrackTCPTimeoutSynRecv: Seconds for which a half-open connection is tracked
   NFTables: Use nftables in place of iptables
-  NoMatch: Take the entry out of the set
+  NoMatch: Whether these addresses are an exception, which the set does not match
   NoSmurfs: Drop packets from broadcast and multicast addresses
   PolicyForward: What happens to forwarded traffic that no rule matches
   PolicyIn: What happens to incoming traffic that no rule matches

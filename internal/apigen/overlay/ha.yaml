@@ -29,7 +29,7 @@ operations:
 
 structs:
   Group: {like: POST_/cluster/ha/groups, fields: {string: digest}}
-  Resource: {fields: {"map[string]string": errors}}
+  Resource: {fields: {"*int": max_relocate max_restart, "map[string]string": errors}}
   Rule: {like: POST_/cluster/ha/rules, fields: {string: digest, int: order, "map[string]string": errors}}
   Move: {fields: {"[]Blocker": blocking-resources, "[]string": comigrated-resources}}
 
@@ -65,6 +65,8 @@ comments:
   RequestedNode: The target of the move
   RequestState: The state that was asked for
   Resource: Only the rules that name this resource
+  Resource.MaxRelocate: Moves to try after the restarts have failed; the default is 1
+  Resource.MaxRestart: Restarts to try on one node; the default is 1
   ResourceMode: What happens to resources while HA is disarmed
   Resources: Resources, such as "vm:100"
   Restricted: Never run on a node outside the group

@@ -69,7 +69,8 @@ operations:
   PUT /nodes/{node}/network: {name: ApplyNetwork, returns: task}
   DELETE /nodes/{node}/network: {name: RevertNetwork, note: "It drops the pending changes."}
   GET /nodes/{node}/network/{iface}: {name: GetInterface, returns: Interface}
-  PUT /nodes/{node}/network/{iface}: {name: UpdateInterface, note: "The change is pending until [Client.ApplyNetwork]."}
+  PUT /nodes/{node}/network/{iface}: {name: UpdateInterface,
+    note: "Send the addresses every time: without them the interface's method becomes \"manual\". The change is pending until [Client.ApplyNetwork]."}
   DELETE /nodes/{node}/network/{iface}: {name: DeleteInterface,
     note: "The change is pending until [Client.ApplyNetwork]."}
   GET /nodes/{node}/query-oci-repo-tags: {name: ListOCITags}

@@ -712,7 +712,8 @@ func (c *Client) NodeIndex(ctx context.Context, node string) ([]string, error) {
 	return call.Index(ctx, c.client, "GET /nodes/{node}/firewall", nil, node)
 }
 
-// UpdateClusterAlias calls PUT /cluster/firewall/aliases/{name}.
+// UpdateClusterAlias calls PUT /cluster/firewall/aliases/{name}. It replaces the alias, so an unset Comment is
+// cleared.
 //
 // Privileges: Sys.Modify on /.
 //
@@ -721,7 +722,8 @@ func (c *Client) UpdateClusterAlias(ctx context.Context, name string, opts Updat
 	return call.Do(ctx, c.client, "PUT /cluster/firewall/aliases/{name}", opts, name)
 }
 
-// UpdateClusterIPSetEntry calls PUT /cluster/firewall/ipset/{name}/{cidr}.
+// UpdateClusterIPSetEntry calls PUT /cluster/firewall/ipset/{name}/{cidr}. It replaces the entry, so an unset
+// Comment or NoMatch is cleared.
 //
 // Privileges: Sys.Modify on /.
 //
@@ -749,7 +751,8 @@ func (c *Client) UpdateClusterSettings(ctx context.Context, opts UpdateClusterSe
 	return call.Do(ctx, c.client, "PUT /cluster/firewall/options", opts)
 }
 
-// UpdateContainerAlias calls PUT /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}.
+// UpdateContainerAlias calls PUT /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}. It replaces the alias, so an
+// unset Comment is cleared.
 //
 // Privileges: VM.Config.Network on /vms/{vmid}.
 //
@@ -758,7 +761,8 @@ func (c *Client) UpdateContainerAlias(ctx context.Context, node string, vmid int
 	return call.Do(ctx, c.client, "PUT /nodes/{node}/lxc/{vmid}/firewall/aliases/{name}", opts, node, strconv.Itoa(vmid), name)
 }
 
-// UpdateContainerIPSetEntry calls PUT /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}.
+// UpdateContainerIPSetEntry calls PUT /nodes/{node}/lxc/{vmid}/firewall/ipset/{name}/{cidr}. It replaces the entry,
+// so an unset Comment or NoMatch is cleared.
 //
 // Privileges: VM.Config.Network on /vms/{vmid}.
 //
@@ -815,7 +819,8 @@ func (c *Client) UpdateSecurityGroupRule(ctx context.Context, group string, pos 
 	return call.Do(ctx, c.client, "PUT /cluster/firewall/groups/{group}/{pos}", opts, group, strconv.Itoa(pos))
 }
 
-// UpdateVMAlias calls PUT /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}.
+// UpdateVMAlias calls PUT /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}. It replaces the alias, so an unset
+// Comment is cleared.
 //
 // Privileges: VM.Config.Network on /vms/{vmid}.
 //
@@ -824,7 +829,8 @@ func (c *Client) UpdateVMAlias(ctx context.Context, node string, vmid int, name 
 	return call.Do(ctx, c.client, "PUT /nodes/{node}/qemu/{vmid}/firewall/aliases/{name}", opts, node, strconv.Itoa(vmid), name)
 }
 
-// UpdateVMIPSetEntry calls PUT /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}.
+// UpdateVMIPSetEntry calls PUT /nodes/{node}/qemu/{vmid}/firewall/ipset/{name}/{cidr}. It replaces the entry, so an
+// unset Comment or NoMatch is cleared.
 //
 // Privileges: VM.Config.Network on /vms/{vmid}.
 //

@@ -20,7 +20,7 @@ type CreateIPSetEntryOptions struct {
 	CIDR string `form:"cidr,required"`
 	// Free text.
 	Comment string `form:"comment"`
-	// Take the entry out of the set.
+	// Whether these addresses are an exception, which the set does not match.
 	NoMatch *bool `form:"nomatch"`
 }
 
@@ -62,7 +62,7 @@ type CreateRuleOptions struct {
 	Log LogLevel `form:"log"`
 	// A predefined set of protocols and ports, such as "SSH". At most 128 characters.
 	Macro string `form:"macro"`
-	// The position, from 0.
+	// The server ignores it; move the rule afterwards.
 	Pos *int `form:"pos"`
 	// The IP protocol, by name or number.
 	Proto string `form:"proto"`
@@ -189,7 +189,7 @@ type UpdateIPSetEntryOptions struct {
 	Comment *string `form:"comment"`
 	// The config's digest; a write that carries it fails if the config has changed since. At most 64 characters.
 	Digest string `form:"digest"`
-	// Take the entry out of the set.
+	// Whether these addresses are an exception, which the set does not match.
 	NoMatch *bool `form:"nomatch"`
 }
 

@@ -97,7 +97,7 @@ type IPSetEntry struct {
 	Digest string `json:"digest"`
 	// What is wrong with each setting.
 	Errors map[string]string `json:"errors"`
-	// Take the entry out of the set.
+	// Whether these addresses are an exception, which the set does not match.
 	NoMatch bool `json:"nomatch"`
 
 	// The members of the reply that have no field.

@@ -65,10 +65,10 @@ type Resource struct {
 	Failback *bool `json:"failback"`
 	// The HA group's name.
 	Group string `json:"group"`
-	// Moves to try after the restarts have failed.
-	MaxRelocate int `json:"max_relocate"`
-	// Restarts to try on one node.
-	MaxRestart int `json:"max_restart"`
+	// Moves to try after the restarts have failed; the default is 1. Nil if it is not set.
+	MaxRelocate *int `json:"max_relocate"`
+	// Restarts to try on one node; the default is 1. Nil if it is not set.
+	MaxRestart *int `json:"max_restart"`
 	// The HA resource, such as "vm:100".
 	SID string `json:"sid"`
 	// The state.

@@ -860,7 +860,8 @@ func (c *Client) UpdateHosts(ctx context.Context, node string, opts UpdateHostsO
 	return call.Do(ctx, c.client, "POST /nodes/{node}/hosts", opts, node)
 }
 
-// UpdateInterface calls PUT /nodes/{node}/network/{iface}. The change is pending until [Client.ApplyNetwork].
+// UpdateInterface calls PUT /nodes/{node}/network/{iface}. Send the addresses every time: without them the
+// interface's method becomes "manual". The change is pending until [Client.ApplyNetwork].
 //
 // Privileges: Sys.Modify on /nodes/{node}.
 //
