@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -10,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,42 +27,44 @@ type packer struct {
 	window                    float64
 }
 
-func benchImage(ctx context.Context, s sizes) (rows []row, err error) {
+func benchXZ(ctx context.Context, s sizes) ([]row, error) {
+	return packer{"xz", "-0", ".xz", 256 << 10}.bench(ctx, s)
+}
+
+func benchZstd(ctx context.Context, s sizes) ([]row, error) {
+	return packer{"zstd", "-3", ".zst", 2 << 20}.bench(ctx, s)
+}
+
+func (p packer) bench(ctx context.Context, s sizes) ([]row, error) {
 	dir, err := os.MkdirTemp("", "pvekit-bench-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.RemoveAll(dir)
-	raw := filepath.Join(dir, "disk.raw")
-	if err := writeImage(raw, s.imageBytes); err != nil {
+	packed := filepath.Join(dir, "disk.raw"+p.extension)
+	if err := p.writeImage(ctx, packed, s.imageBytes); err != nil {
 		return nil, err
 	}
-	for _, p := range []packer{{"xz", "-0", ".xz", 256 << 10}, {"zstd", "-3", ".zst", 2 << 20}} {
-		if out, err := exec.CommandContext(ctx, p.program, "-q", "-k", p.level, raw).CombinedOutput(); err != nil {
-			return nil, fmt.Errorf("%s: %w %s", p.program, err, out)
-		}
-		more, err := p.compare(ctx, s, raw+p.extension)
-		if err != nil {
-			return nil, err
-		}
-		rows = append(rows, more...)
-	}
-	return rows, nil
+	return p.compare(ctx, s, packed)
 }
 
-// writeImage makes a disk that is empty but for a fortieth, as Talos's is. Its data is half random, half repeats.
-func writeImage(path string, size int64) error {
-	file, err := os.Create(path)
-	if err != nil {
-		return err
+// writeImage packs a disk of 64 pieces, of which two hold data: half random bytes, and half repeats. Each kind of piece
+// is packed once, since both formats allow streams to be joined.
+func (p packer) writeImage(ctx context.Context, path string, size int64) error {
+	pack := func(piece []byte) ([]byte, error) {
+		cmd := exec.CommandContext(ctx, p.program, "-c", p.level)
+		cmd.Stdin = bytes.NewReader(piece)
+		return cmd.Output()
 	}
-	random, piece := rand.NewChaCha8([32]byte{}), make([]byte, 16<<10)
-	for at := int64(4096); at < size/40 && err == nil; at += int64(len(piece)) {
-		_, _ = random.Read(piece[:len(piece)/2])
-		copy(piece[len(piece)/2:], piece)
-		_, err = file.WriteAt(piece, at)
+	piece := make([]byte, size/64)
+	empty, emptyErr := pack(piece)
+	random := rand.NewChaCha8([32]byte{})
+	for block := range slices.Chunk(piece, 16<<10) {
+		_, _ = random.Read(block[:len(block)/2])
+		copy(block[len(block)/2:], block)
 	}
-	return errors.Join(err, file.Truncate(size), file.Close())
+	data, dataErr := pack(piece)
+	return errors.Join(emptyErr, dataErr, os.WriteFile(path, slices.Concat(empty, data, data, bytes.Repeat(empty, 61)), 0o600))
 }
 
 // compare makes a template of a packed file in both ways, one run after the other, each on a cluster of its own.

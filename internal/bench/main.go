@@ -1,7 +1,7 @@
 // Bench measures pvekit beside github.com/luthermonson/go-proxmox on the simulator, and prints each ratio beside its
 // target. It exits with status 1 if a target is missed. The method is in docs/performance.md.
 //
-//	go run -C internal/bench . [fleet] [wait] [upload] [resources] [scale] [image]
+//	go run -C internal/bench . [fleet] [wait] [upload] [resources] [scale] [xz] [zstd]
 package main
 
 import (
@@ -46,7 +46,7 @@ type benchmark func(context.Context, sizes) ([]row, error)
 func benchmarks() map[string]benchmark {
 	return map[string]benchmark{
 		"fleet": benchFleet, "wait": benchWait, "upload": benchUpload, "resources": benchResources, "scale": benchScale,
-		"image": benchImage,
+		"xz": benchXZ, "zstd": benchZstd,
 	}
 }
 

@@ -26,13 +26,11 @@ func tinySize() sizes {
 
 // At this size the ratios mean nothing, so only their presence is checked.
 func TestEveryBenchmarkJudgesItsTargets(t *testing.T) {
-	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3, "image": 4} {
+	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3, "xz": 2, "zstd": 2} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			for _, program := range []string{"xz", "zstd"} {
-				if _, err := exec.LookPath(program); err != nil && name == "image" {
-					t.Skip("this needs " + program)
-				}
+			if _, err := exec.LookPath(name); err != nil && (name == "xz" || name == "zstd") {
+				t.Skip("this needs the program " + name)
 			}
 			var out strings.Builder
 			missed, err := run(t.Context(), &out, tinySize(), []string{name})

@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"hash"
 	"io"
@@ -92,12 +93,10 @@ func (i Image) listedChecksum(ctx context.Context) (proxmox.Checksum, error) {
 	if isURL(i.ChecksumFile) {
 		list.URL, list.Path = i.ChecksumFile, ""
 	}
-	src, err := list.open(ctx)
-	if err != nil {
-		return "", fmt.Errorf("the checksum file %s: %w", list, err)
+	text, err := list.readAll(ctx)
+	if errors.Is(err, ErrBadImage) {
+		err = fmt.Errorf("it is not a regular file of at most %s: %w", list.MaxSize, proxmox.ErrInvalid)
 	}
-	defer src.close()
-	text, err := io.ReadAll(src)
 	if err != nil {
 		return "", fmt.Errorf("the checksum file %s: %w", list, err)
 	}
@@ -106,6 +105,15 @@ func (i Image) listedChecksum(ctx context.Context) (proxmox.Checksum, error) {
 		return "", provision.Permanent(fmt.Errorf("the checksum file %s %w", list, err))
 	}
 	return sum, nil
+}
+
+func (i Image) readAll(ctx context.Context) ([]byte, error) {
+	src, err := i.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer src.close()
+	return io.ReadAll(src)
 }
 
 var (

@@ -131,6 +131,7 @@ func TestEveryCallRefusesAlikeAndLeavesNothing(t *testing.T) {
 		"404":                       {edit: func(s *Spec) { s.Image.URL += ".missing" }},
 		"TempDir":                   {edit: func(s *Spec) { s.Image.TempDir = "missing" }},
 		"the checksum file missing": {edit: func(s *Spec) { s.Image.Checksum, s.Image.ChecksumFile = "", "missing" }},
+		"at most 4M":                {edit: func(s *Spec) { s.Image.Checksum, s.Image.ChecksumFile = "", "testdata" }},
 		"have the checksum":         {func(s *Spec) { s.Image.Checksum = sha(nil) }, true},
 		"limit":                     {func(s *Spec) { s.Image.MaxSize = 400 }, true},
 	} {

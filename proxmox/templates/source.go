@@ -126,7 +126,7 @@ func (s *source) Read(p []byte) (int, error) {
 	switch {
 	case s.read > int64(s.image.MaxSize):
 		s.err = s.image.tooLarge("is")
-	case err != nil && err != io.EOF: //nolint:errorlint // only the bare value means the end
+	case err != nil && err != io.EOF:
 		s.err = s.failure(err)
 	default:
 		return n, err

@@ -224,7 +224,7 @@ func readChunk(r io.Reader, chunk []byte) (n int, err error) {
 		more, err = r.Read(chunk[n:])
 		n += more
 	}
-	if err == io.EOF { //nolint:errorlint // only the bare value means the end
+	if err == io.EOF {
 		return n, nil
 	}
 	return n, err
