@@ -137,7 +137,8 @@ type markField struct {
 	flag   *bool
 }
 
-// fields lists the keys in the order in which they are written.
+// fields lists the keys in the order in which they are written. A new key goes after "unlisted": an earlier release
+// moves what it does not know to the end, and would otherwise rewrite the mark of a built VM.
 func (m *Mark) fields() []markField {
 	return []markField{
 		{key: "owner", text: &m.Owner},
@@ -146,9 +147,6 @@ func (m *Mark) fields() []markField {
 		{key: "state", text: (*string)(&m.State)},
 		{key: "group", text: &m.Group},
 		{key: "source", text: &m.Source},
-		{key: "image-path", text: &m.Image.Path},
-		{key: "image", text: &m.Image.Content},
-		{key: "inherited", flag: &m.InheritedSettings},
 		{key: "pool", text: &m.Pool},
 		{key: "boot", number: &m.Boot},
 		{key: "built", flag: &m.Built},
@@ -169,6 +167,9 @@ func (m *Mark) fields() []markField {
 		{key: "restarts", text: (*string)(&m.Restarts)},
 		{key: "volumes", flag: &m.TracksVolumes},
 		{key: "detached", text: &m.Detached},
+		{key: "image-path", text: &m.Image.Path},
+		{key: "image", text: &m.Image.Content},
+		{key: "inherited", flag: &m.InheritedSettings},
 		{key: "node", text: &m.Node},
 		{key: "storage", text: &m.Storage},
 		{key: "cpus", number: &m.CPUs},
