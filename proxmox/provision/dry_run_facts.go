@@ -3,30 +3,10 @@ package provision
 import (
 	"context"
 	"errors"
-	"sync"
-	"time"
 
 	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 )
-
-// factTTL lets a fleet share its reads. A fact of any age is read again before it refuses or stops anything.
-const factTTL = 30 * time.Second
-
-// factCache holds what the dry runs of a provisioner have read.
-type factCache struct {
-	entries sync.Map // factKey to *fact[T]
-}
-
-type factKey struct{ kind, node, name string }
-
-type fact[T any] struct {
-	mu    semaphore
-	began generation
-	at    time.Time
-	value T
-	err   error
-}
 
 // factReader reads facts for one dry run. Each of its methods also reports whether the fact could be read.
 type factReader struct {
@@ -41,27 +21,18 @@ func (p *Provisioner) newFactReader(fresh bool) factReader {
 	return factReader{p: p, began: p.inventory.now(), fresh: fresh}
 }
 
-func readFact[T any](ctx context.Context, r *factReader, key factKey, read func(context.Context) (T, error)) (value T, err error) {
-	entry, _ := r.p.inventory.facts.entries.LoadOrStore(key, &fact[T]{mu: newSemaphore(1)})
-	f := entry.(*fact[T])
-	if err := f.mu.acquire(ctx); err != nil {
-		return value, err
+func readFact[T any](ctx context.Context, r *factReader, key readKey, read func(context.Context) (T, error)) (T, error) {
+	var since generation
+	if r.fresh {
+		since = r.began
 	}
-	defer f.mu.release()
-
-	recent := !r.fresh && time.Since(f.at) < factTTL
-	if f.began < r.began && !recent {
-		began := r.p.inventory.now()
+	value, err := readShared(ctx, &r.p.inventory, key, since, func() (T, error) {
 		limited, cancel := context.WithTimeout(ctx, nodeTimeout)
 		defer cancel()
-		value, err = read(limited)
-		if ctx.Err() != nil { // which is no answer for other calls
-			return value, ctx.Err()
-		}
-		f.began, f.at, f.value, f.err = began, time.Now(), value, err
-	}
-	r.note(f.err)
-	return f.value, f.err
+		return read(limited)
+	})
+	r.note(err)
+	return value, err
 }
 
 // note leaves out a failure of unknown cause. That may last for ever, and must not block what would work.
@@ -77,7 +48,7 @@ func nodeFact[T any](ctx context.Context, r *factReader, kind, node string, read
 	if node == "" {
 		return value, false
 	}
-	return known(readFact(ctx, r, factKey{kind: kind, node: node}, func(ctx context.Context) (T, error) { return read(ctx, node) }))
+	return known(readFact(ctx, r, readKey{kind: kind, node: node}, func(ctx context.Context) (T, error) { return read(ctx, node) }))
 }
 
 // server is who answers, and who asks.
@@ -87,7 +58,7 @@ type server struct {
 }
 
 func (r *factReader) server(ctx context.Context) (server, bool) {
-	return known(readFact(ctx, r, factKey{kind: "server"}, func(ctx context.Context) (s server, err error) {
+	return known(readFact(ctx, r, readKey{kind: "server"}, func(ctx context.Context) (s server, err error) {
 		var caller string
 		s.version, err = r.p.client.Version(transport.NoteCaller(ctx, &caller))
 		s.caller = caller
@@ -127,13 +98,13 @@ func (r *factReader) machineTypes(ctx context.Context, node string) ([]proxmox.M
 }
 
 func (r *factReader) files(ctx context.Context, node, storage string, content proxmox.Content) ([]proxmox.Volume, bool) {
-	return known(readFact(ctx, r, factKey{string(content), node, storage}, func(ctx context.Context) ([]proxmox.Volume, error) {
+	return known(readFact(ctx, r, readKey{string(content), node, storage}, func(ctx context.Context) ([]proxmox.Volume, error) {
 		return r.p.client.Storage.Volumes(ctx, node, storage, proxmox.VolumeOptions{Content: content})
 	}))
 }
 
 func (r *factReader) storageConfig(ctx context.Context, storage string) (proxmox.StorageConfig, bool) {
-	return known(readFact(ctx, r, factKey{kind: "storage", name: storage}, func(ctx context.Context) (proxmox.StorageConfig, error) {
+	return known(readFact(ctx, r, readKey{kind: "storage", name: storage}, func(ctx context.Context) (proxmox.StorageConfig, error) {
 		return r.p.client.Storage.Config(ctx, storage)
 	}))
 }
@@ -144,20 +115,20 @@ func (r *factReader) mappings(ctx context.Context, kind string) ([]proxmox.Devic
 	if kind == "usb" {
 		read = r.p.client.Cluster.USBMappings
 	}
-	return known(readFact(ctx, r, factKey{kind: "mappings", name: kind}, read))
+	return known(readFact(ctx, r, readKey{kind: "mappings", name: kind}, read))
 }
 
 func (r *factReader) tagPolicy(ctx context.Context) (proxmox.TagPolicy, bool) {
-	return known(readFact(ctx, r, factKey{kind: "tag policy"}, r.p.client.Cluster.TagPolicy))
+	return known(readFact(ctx, r, readKey{kind: "tag policy"}, r.p.client.Cluster.TagPolicy))
 }
 
 func (r *factReader) haGroups(ctx context.Context) ([]proxmox.HAGroup, bool) {
-	return known(readFact(ctx, r, factKey{kind: "HA groups"}, r.p.client.HA.Groups))
+	return known(readFact(ctx, r, readKey{kind: "HA groups"}, r.p.client.HA.Groups))
 }
 
 // poolMissing is false if the caller may not ask.
 func (r *factReader) poolMissing(ctx context.Context, pool string) bool {
-	missing, _ := readFact(ctx, r, factKey{kind: "pool", name: pool}, func(ctx context.Context) (bool, error) {
+	missing, _ := readFact(ctx, r, readKey{kind: "pool", name: pool}, func(ctx context.Context) (bool, error) {
 		_, err := r.p.client.Pools.Get(ctx, pool)
 		if errors.Is(err, proxmox.ErrNotFound) {
 			return true, nil

@@ -2,6 +2,7 @@ package provision
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,15 +29,11 @@ type inventory struct {
 	storageMu semaphore
 	storages  map[string]nodeStorages
 
-	volumes  sharedRead[map[int][]ownedVolume]
-	taskLogs sharedRead[taskLog]
-
-	facts factCache
+	shared sync.Map // typedKey[T] to *sharedRead[T]
 }
 
 func (v *inventory) init(client *proxmox.Client) {
 	v.client, v.storages = client, map[string]nodeStorages{}
-	v.volumes.mu, v.taskLogs.mu = newSemaphore(1), newSemaphore(1)
 	v.listMu, v.permissionMu, v.storageMu = newSemaphore(1), newSemaphore(1), newSemaphore(1)
 }
 

@@ -26,11 +26,15 @@ func (p *Provisioner) List(ctx context.Context) ([]VM, error) {
 			return nil, err
 		}
 		records, errs := p.ownRecords(ctx, l)
-		vms, failures := make([]VM, len(records)), make([]error, len(records))
-		err = inParallel(ctx, records, func(ctx context.Context, i int, m *vmRecord) { vms[i], failures[i] = p.describe(ctx, m) })
-		vms = slices.DeleteFunc(vms, func(vm VM) bool { return vm.Config == nil })
+		vms := make([]VM, 0, len(records))
+		for _, read := range readEach(ctx, records, func(m *vmRecord) string { return m.Ref.Node }, nodeTimeout, p.describe) {
+			if read.err == nil {
+				vms = append(vms, read.value)
+			}
+			errs = append(errs, read.err)
+		}
 		slices.SortStableFunc(vms, func(a, b VM) int { return cmp.Compare(stored.Normalise(a.Name), stored.Normalise(b.Name)) })
-		return vms, errors.Join(slices.Concat(errs, failures, []error{err})...)
+		return vms, errors.Join(errs...)
 	})
 }
 

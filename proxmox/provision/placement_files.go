@@ -82,7 +82,7 @@ func (p *Provisioner) checkFile(ctx context.Context, w *placementRequest, file d
 		return nil
 	}
 	if l.isLocal(file.Storage()) {
-		listed, err := p.placer.files.get(ctx, l, file.Storage()+":"+string(content), func() (map[string][]disks.VolumeID, error) {
+		listed, err := readForListing(ctx, &p.inventory, readKey{kind: string(content), name: file.Storage()}, l, func() (map[string][]disks.VolumeID, error) {
 			return p.listFiles(ctx, with, file.Storage(), content), nil
 		})
 		if err != nil {
@@ -114,7 +114,7 @@ func (w *placementRequest) foundNowhere(file disks.VolumeID, allListed bool) err
 // listFiles leaves out the nodes that give no list.
 func (p *Provisioner) listFiles(ctx context.Context, nodes []string, storage string, content proxmox.Content) map[string][]disks.VolumeID {
 	refs, _ := p.placer.silent.split(nodeRefs(nodes))
-	readings := readAll(ctx, refs, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.Volume, error) {
+	readings := readEach(ctx, refs, nodeOfRef, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.Volume, error) {
 		return p.client.Storage.Volumes(ctx, ref.Node, storage, proxmox.VolumeOptions{Content: content})
 	})
 	listed := map[string][]disks.VolumeID{}

@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -24,9 +23,7 @@ const (
 type placer struct {
 	ledger *placement.Ledger
 
-	templates memo[[]*vmRecord]                 // by fingerprint
-	files     memo[map[string][]disks.VolumeID] // by storage and content, then by node
-	silent    silence
+	silent silence
 
 	placeMu semaphore // guards the fields below, and keeps snapshots in order
 	latest  *listing

@@ -52,7 +52,7 @@ func (d *devices) refresh(ctx context.Context, client *proxmox.Client, l *listin
 		read, ok := d.bridges[node]
 		return ok && (read.err == nil || isDeadNode(read.err))
 	})
-	readings := readAll(ctx, nodeRefs(nodes), nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.NetworkInterface, error) {
+	readings := readEach(ctx, nodeRefs(nodes), nodeOfRef, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.NetworkInterface, error) {
 		return client.Nodes.Networks(ctx, ref.Node, proxmox.NetworkOptions{Bridges: true})
 	})
 	wg.Wait()

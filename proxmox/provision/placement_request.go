@@ -43,7 +43,7 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 	var template *vmRecord
 	switch source := g.Source.(type) {
 	case Template:
-		w.copies, err = p.placer.templates.get(ctx, l, source.fingerprint(), func() ([]*vmRecord, error) {
+		w.copies, err = readForListing(ctx, &p.inventory, readKey{kind: "template", name: source.fingerprint()}, l, func() ([]*vmRecord, error) {
 			return p.findTemplates(ctx, l, source)
 		})
 		if err != nil {

@@ -104,7 +104,7 @@ func (p *Provisioner) view(ctx context.Context, l *listing, known *devices, f sn
 		}
 	}
 
-	readings := readAll(ctx, refs, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) (guestReading, error) {
+	readings := readEach(ctx, refs, nodeOfRef, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) (guestReading, error) {
 		row, _ := l.guest(ref.ID)
 		return p.readGuest(ctx, row)
 	})

@@ -66,7 +66,7 @@ func (v *inventory) refreshStorages(ctx context.Context, nodes []string) error {
 		read := v.storages[node]
 		return (read.err == nil && time.Since(read.at) <= storageTTL) || (isDeadNode(read.err) && time.Since(read.at) <= deviceTTL)
 	})
-	readings := readAll(ctx, nodeRefs(old), nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.StorageResource, error) {
+	readings := readEach(ctx, nodeRefs(old), nodeOfRef, nodeTimeout, func(ctx context.Context, ref proxmox.VMRef) ([]proxmox.StorageResource, error) {
 		return v.readStorages(ctx, ref.Node)
 	})
 	if err := ctx.Err(); err != nil {

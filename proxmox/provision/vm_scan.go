@@ -37,7 +37,7 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 		return nil, nil, err
 	}
 	defer c.mu.release()
-	maps.DeleteFunc(c.entries, func(_ int, e scanned) bool { return time.Since(e.at) > scanTTL })
+	maps.DeleteFunc(c.entries, func(_ int, e scanned) bool { return time.Since(e.at) > sharedTTL })
 
 	var unread []proxmox.VMRef
 	for _, row := range rows {
@@ -52,7 +52,7 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 		}
 	}
 	began := p.inventory.now()
-	readings := readAll(ctx, unread, nodeTimeout, p.readWherever)
+	readings := readEach(ctx, unread, nodeOfRef, nodeTimeout, p.readWherever)
 	err = ctx.Err()
 	for i, r := range readings {
 		if r.value != nil {

@@ -83,21 +83,17 @@ func (p *Provisioner) searchSeeds(ctx context.Context, l *listing, name string) 
 	failures = map[string]error{}
 	for _, content := range []proxmox.Content{proxmox.ContentISO, proxmox.ContentSnippets} {
 		storages := l.storagesWith(content)
-		found, errs := make([][]SeedFile, len(storages)), make([]error, len(storages))
-		err := inParallel(ctx, storages, func(ctx context.Context, i int, s proxmox.StorageResource) {
-			found[i], errs[i] = p.listSeeds(ctx, s.Node, s.Name, content, match)
+		lists := readEach(ctx, storages, nodeOfStorage, nodeTimeout, func(ctx context.Context, s proxmox.StorageResource) ([]SeedFile, error) {
+			return p.listSeeds(ctx, s.Node, s.Name, content, match)
 		})
-		if err != nil {
-			return nil, nil, err
-		}
-		files = append(files, slices.Concat(found...)...)
-		for i, err := range errs {
-			if err != nil {
-				failures[storages[i].Name] = err
+		for i, list := range lists {
+			files = append(files, list.value...)
+			if list.err != nil {
+				failures[storages[i].Name] = list.err
 			}
 		}
 	}
-	return files, failures, nil
+	return files, failures, ctx.Err()
 }
 
 // unusedSeeds returns the files that no VM needs. done is a VM that has done with them, though its snapshots may not.
