@@ -17,6 +17,8 @@ const (
 	reservationTTL = 2 * time.Minute
 	// decisionTTL is how long a decision is carried out without a new look at the free space.
 	decisionTTL = 5 * time.Minute
+	// movePause is how long a VM that has given way waits before its new place is checked.
+	movePause = 2 * time.Second
 )
 
 // placer keeps the ledger up to date, and remembers what it read for that.
@@ -41,6 +43,7 @@ type basis struct {
 	node    string
 	at      time.Time
 	vmid    int
+	moved   bool      // it was made after the clone, for a VM that had to give way
 	expires time.Time // zero while a call is at work on the VM
 }
 
@@ -128,12 +131,28 @@ func (pl *placer) stillHolds(name string, l *listing) bool {
 	return l.began <= b.cluster.began || (b.sameNodesAndTemplates(l) && !pl.othersArrived(b, l))
 }
 
+func (pl *placer) noteMove(name string) {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	if b := pl.bases[name]; b != nil {
+		b.moved, b.at = true, time.Now()
+	}
+}
+
+// hasJustMoved is true while others that lost their place at the same time may still be writing their new one.
+func (pl *placer) hasJustMoved(name string) bool {
+	pl.mu.Lock()
+	defer pl.mu.Unlock()
+	b := pl.bases[name]
+	return b != nil && b.moved && time.Since(b.at) < movePause
+}
+
 // undisturbed reports whether this process placed the VM, and has seen no other guest take room since.
 func (pl *placer) undisturbed(name string, vmid int, l *listing) bool {
 	pl.mu.Lock()
 	defer pl.mu.Unlock()
 	b := pl.bases[name]
-	return b != nil && b.vmid == vmid && (l.began <= b.cluster.began || !pl.othersArrived(b, l))
+	return b != nil && b.vmid == vmid && !b.moved && (l.began <= b.cluster.began || !pl.othersArrived(b, l))
 }
 
 // othersArrived reports a guest that the decision may not have counted on its node. A new one may be on its way there

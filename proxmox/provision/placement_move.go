@@ -55,6 +55,9 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 		for _, warning := range move.decision.warnings {
 			e.warn(ctx, "%s", warning)
 		}
+		if inOthersWay {
+			defer d.p.placer.noteMove(g.id.Name)
+		}
 		return e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { *m = next })
 	}
 	mayHoldSeed := s.cluster.takes(s.Ref.Node, old.SeedStorage, proxmox.ContentISO) || s.cluster.takes(s.Ref.Node, old.SeedStorage, proxmox.ContentSnippets)

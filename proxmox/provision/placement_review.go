@@ -38,6 +38,9 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 		}
 	}
 	if s.Mark.State == stored.New {
+		if p.placer.hasJustMoved(g.id.Name) {
+			return action{wait: waitFor(PhaseConfiguring, "others that may have chosen %s too", s.finalNode())}, nil
+		}
 		lost, err := p.checkRoom(ctx, g, s)
 		if lost == nil || err != nil {
 			return action{}, err
