@@ -283,3 +283,17 @@ func TestHAIsAwaitedByTheClustersClock(t *testing.T) {
 		})
 	}
 }
+
+func TestAVMIsPutBackAfterHAHasFailedToStartIt(t *testing.T) {
+	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
+		ha := func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }
+		ref := w.ensure(web(ha)).Ref
+		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/capabilities/qemu/machines", Status: http.StatusForbidden, Message: "Permission check failed"})
+		_, err := w.provisioner().Ensure(w.ctx, web(ha, restartingFor(2), func(s *provision.Spec) { s.Machine.Type = "pc-i440fx-99.0" }))
+		assert.ErrorIs(w, err, proxmox.ErrHAFailed)
+		assert.ErrorContains(w, err, "it runs on its old config")
+		time.Sleep(time.Minute)
+		assert.True(w, w.vm(ref).Running)
+		w.requireSettled(web(ha))
+	})
+}

@@ -88,6 +88,21 @@ func tasksOf(ctx context.Context, e env, ref proxmox.VMRef) (tasks []proxmox.Tas
 	return tasks, now, err
 }
 
+// clearHAError is for a VM that HA has failed to start with a change. Disabling it is the only way out of the error
+// state, and the start that follows enables it again.
+func clearHAError(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef) (action, error) {
+	resource, err := client.HA.Resource(ctx, ref.ID)
+	if err != nil {
+		return action{}, err
+	}
+	if resource.State == proxmox.HADisabled {
+		return action{wait: waitFor(PhaseStarting, "HA to clear the error of %s", ref).atMost(haTimeout)}, nil
+	}
+	return take(step{phase: PhaseStarting, summary: "clear its HA error", do: func(ctx context.Context, e env) (result, error) {
+		return result{}, e.client.HA.EnsureResource(ctx, proxmox.HAResource{VMID: ref.ID, State: proxmox.HADisabled})
+	}}), nil
+}
+
 func haFailure(ref proxmox.VMRef) error {
 	return fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, ref)
 }

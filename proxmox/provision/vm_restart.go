@@ -156,6 +156,9 @@ func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, 
 		return take(endRestartStep(s)), nil
 	}
 	undo := d.spec.trustedUndo(s)
+	if len(undo) == 0 && s.status.HAState == "error" {
+		return clearHAError(ctx, d.p.client, s.Ref)
+	}
 	if len(undo) == 0 {
 		return take(d.spec.powerStep(s, start)), nil
 	}
