@@ -21,6 +21,10 @@ type CreateOptions struct {
 	// ImportStorage is a file-based storage for VM images, on which to unpack an OVA that a disk is imported from.
 	// Unset, that is the OVA's own storage.
 	ImportStorage string
+	// LiveImport has the VM fill its imported disks itself, which copies a raw image without leaving out its zeros.
+	// The VM is started, has the lock "import" until the task ends, and then still runs. If the task fails the lock
+	// stays, and only root can clear it.
+	LiveImport bool
 }
 
 // Create makes a stopped VM with the values that are set in cfg, which must not have been read from another VM.
@@ -43,7 +47,8 @@ func (s *VMService) Create(ctx context.Context, ref VMRef, cfg *VMConfig, opts C
 	if err != nil {
 		return "", fmt.Errorf("cannot create %s: %w", ref, err)
 	}
-	f.number("vmid", ref.ID).text("pool", opts.Pool).text("import-working-storage", opts.ImportStorage)
+	f.number("vmid", ref.ID).text("pool", opts.Pool).text("import-working-storage", opts.ImportStorage).
+		flag("live-restore", opts.LiveImport)
 	return s.c.startTask(ctx, http.MethodPost, nodePath(ref.Node, "qemu"), f)
 }
 

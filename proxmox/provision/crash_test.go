@@ -86,6 +86,10 @@ func layouts(imagePath string) []layout {
 				s.Source, s.Disks[0].Storage, s.NICs = provision.Image{Path: imagePath}, "dir", nic
 				s.Placement.Nodes = []string{"pve2"}
 			}},
+		{name: "a live import of a qcow2 image, by way of a scratch VM", cluster: withoutZeroing(withStaging), storage: "local-lvm", seeds: 1,
+			spec: func(s *provision.Spec) {
+				s.Source, s.Disks[0].Storage, s.NICs = provision.Image{URL: imageURL, Checksum: sum}, "local-lvm", nic
+			}},
 		{name: "blank with an ISO", storage: "ceph",
 			cluster: func(cfg *proxmoxtest.Config) {
 				cfg.Volumes = []proxmoxtest.Volume{{ID: "cephfs:iso/installer.iso", SizeBytes: 1 << 20}}
@@ -166,6 +170,7 @@ func (tr trial) run(t *testing.T, disturb func(*world)) {
 		}
 		disturb(w)
 		w.ClearFaults()
+		w.unlockFailedImports()
 		require.NoError(w, tr.do(w.ctx, w.provisioner()))
 		w.requireTidy()
 		if tr.op == destroy {
@@ -198,6 +203,7 @@ func (tr trial) requireMatch(w *world, was proxmoxtest.VM) {
 	volume, ok := w.Volume(vm.Node, bootDisk)
 	require.True(w, ok && strings.HasPrefix(bootDisk, tr.storage+":"), bootDisk)
 	require.EqualValues(w, spec.Disks[0].Size, volume.SizeBytes)
+	require.Empty(w, volume.Damage)
 	if tr.op == change {
 		require.Equal(w, was.VMID, vm.VMID)
 		require.True(w, strings.HasPrefix(was.Config["scsi0"], bootDisk+","), "the boot disk was replaced")

@@ -39,8 +39,9 @@ type guestKind[G guestRecord] interface {
 type driver[G guestRecord] interface {
 	guestKind[G]
 
-	// create returns the step that makes the guest with this mark, which it completes.
-	create(ctx context.Context, e env, l *listing, m stored.Mark) (action, error)
+	// create returns the step that makes the guest with this mark, which it completes. It may use what the
+	// identity's discarded guests hold.
+	create(ctx context.Context, e env, l *listing, m stored.Mark, discarded []G) (action, error)
 	// converge returns what brings the guest that won the claim closer to its spec.
 	converge(ctx context.Context, e env, t tracked[G]) (action, error)
 	// discard returns the step that marks a guest for removal. With nextBoot, a successor is to follow.

@@ -60,6 +60,9 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 	if err := p.observe(ctx, g, s); err != nil {
 		return dryRun{}, err
 	}
+	if err := p.suspectDisk(g, s); err != nil {
+		return dryRun{problems: []problem{{topic: TopicStorage, err: err}}}, nil
+	}
 	steps, err := g.steps(s)
 	switch {
 	case err == nil && len(steps) == 0:

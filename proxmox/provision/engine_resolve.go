@@ -84,7 +84,11 @@ func (r *run[G]) create(ctx context.Context, c *candidates[G], boot int) (action
 	if r.target.rollback {
 		m.Attempt = cmp.Or(r.progress.Attempt, rand.Text()[:12])
 	}
-	next, err := r.driver.create(ctx, r.env(), c.cluster, m)
+	var discarded []G
+	for _, g := range c.Discarded {
+		discarded = append(discarded, c.record(g))
+	}
+	next, err := r.driver.create(ctx, r.env(), c.cluster, m, discarded)
 	if next.step != nil && m.Attempt != "" {
 		r.progress.Attempt = m.Attempt
 	}
@@ -106,7 +110,7 @@ func (r *run[G]) replaceDiscarded(ctx context.Context, c *candidates[G]) (action
 	if next, err := r.keepIfInUse(ctx, c, g); err != nil || !next.isDone() {
 		return next, err
 	}
-	if len(c.Live) == 0 && g.Mark.Boot > 0 && r.progress.Boot == 0 {
+	if len(c.Live) == 0 && g.Mark.Boot > 0 && (r.progress.Boot == 0 || g.Mark.Import == stored.Scratch) {
 		if g.Mark.Built { // the successor takes the same steps, and the count of boots bounds that
 			r.progress.Taken = nil
 		}

@@ -13,7 +13,8 @@ import (
 // decision is placement's, with what the provisioner needs to carry it out.
 type decision struct {
 	placement.Decision
-	template        *vmRecord // the copy that it names
+	template        *vmRecord      // the copy that it names
+	converted       disks.VolumeID // the spec's image as raw, if a scratch VM on the node has it
 	cpus, memoryMiB int
 	warnings        []string // what could not be checked, and what would keep HA from recovering the VM
 }

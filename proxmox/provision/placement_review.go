@@ -66,7 +66,7 @@ func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed)
 	if s.Mark.Built {
 		return nil, nil
 	}
-	if err := p.observe(ctx, g, s); err != nil {
+	if err := cmp.Or(g.foreseeImport(s), p.observe(ctx, g, s)); err != nil {
 		return nil, err
 	}
 	s.vmRecord = new(*s.vmRecord)

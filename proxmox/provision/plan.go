@@ -145,7 +145,10 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	if err != nil {
 		return nil, err
 	}
-	_, dry, err := r.p.dryRunNew(ctx, g, l, at, r.target.newMark(vmid, 1))
-	made := Change{Field: "Name", Description: creation(at.Decision, vmid), Impact: InPlace}
-	return append(Plan{made}, planOf(dry.steps)...), cmp.Or(err, dry.err())
+	vm, dry, err := r.p.dryRunSafest(ctx, g, l, at, r.target.newMark(vmid, 1), r.p.placeUnreserved)
+	if err != nil {
+		return nil, err
+	}
+	made := Change{Field: "Name", Description: creation(vm.at.Decision, vmid), Impact: InPlace}
+	return append(Plan{made}, planOf(dry.steps)...), dry.err()
 }

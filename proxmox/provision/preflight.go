@@ -203,7 +203,7 @@ func (f *preflight) checkNew(ctx context.Context, vm unmadeVM) error {
 	f.needs.add(g, w, d, f.version, f.cluster)
 	mark := g.target().newMark(vm.vmid, 1)
 	if placed {
-		_, dry, err := f.p.dryRunNew(ctx, g, f.cluster, w.toDecision(d), mark)
+		_, dry, err := f.p.dryRunSafest(ctx, g, f.cluster, w.toDecision(d), mark, f.p.placeUnreserved)
 		return f.addDryRun(g, dry, err)
 	}
 	var template *vmRecord

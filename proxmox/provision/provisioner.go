@@ -35,6 +35,7 @@ type Provisioner struct {
 	uploads      sync.Map  // file and place to *backgroundUpload
 	imageSums    sync.Map  // path to summedFile
 	configs      configScan
+	thin         thinPools
 	lastSeen     sync.Map // name to VMID; it says where to look, and proves nothing
 	storageSlots sync.Map // storage to semaphore
 }

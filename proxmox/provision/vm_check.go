@@ -37,7 +37,7 @@ func (c *vmCheck) run(ctx context.Context) {
 	for _, check := range []func(context.Context){
 		c.checkKeys, c.checkRootOnly, c.checkPrivileges, c.checkTags, c.checkPool, c.checkHA,
 		c.checkCPU, c.checkMachine, c.checkSize, c.checkBridges, c.checkMappings,
-		c.checkImage, c.checkSeedPlace, c.checkDiskStorages, c.checkDiskRemovals, c.checkFiles,
+		c.checkImage, c.checkSeedPlace, c.checkDiskStorages, c.checkDiskRemovals, c.checkFiles, c.checkThinPools,
 	} {
 		check(ctx)
 	}

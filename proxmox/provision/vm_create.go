@@ -18,21 +18,36 @@ type newVM struct {
 
 	cpu    string // for a VM that is created empty, and whose spec names none
 	oldCPU string // why it does not get one
+	live   liveImport
 }
 
-func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark) (action, error) {
+func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark, discarded []*vmRecord) (action, error) {
 	at, err := d.place(ctx, l)
 	if err != nil {
 		return action{}, err
 	}
-	vm, dry, err := d.p.dryRunNew(ctx, d.spec, l, at, m)
+	at.converted = d.convertedImage(ctx, at.Node, discarded)
+	vm, dry, err := d.p.dryRunSafest(ctx, d.spec, l, at, m, d.p.reserveAnew)
 	if err != nil {
 		return action{}, err
 	}
 	if err := d.checked.report(ctx, e, dry); err != nil {
 		return action{}, err
 	}
+	if len(vm.live.copies) > 0 {
+		return take(d.spec.importStep(l, vm)), nil
+	}
+	d.watching = true
 	return take(d.spec.createStep(l, vm)), nil
+}
+
+// beforeCreation waits for the tasks of an earlier VM of that ID, and sees to it that no VM is made for nothing.
+func (g *desired) beforeCreation(ctx context.Context, e env, vm *newVM) (*wait, error) {
+	w, err := e.p.awaitTasksOf(ctx, PhaseCreating, vm.mark.VMID, []string{vm.at.firstNode(), vm.at.Node}, vmKind{}.changesGuest)
+	if w == nil && err == nil {
+		_, err = g.loadUserData(ctx)
+	}
+	return w, err
 }
 
 func (g *desired) createStep(l *listing, vm *newVM) step {
@@ -43,11 +58,10 @@ func (g *desired) createStep(l *listing, vm *newVM) step {
 		s.storageLockKey = l.storageKey(at.Clone.Node, cmp.Or(at.Clone.Storage, at.template.bootStorage()))
 	}
 	s.do = func(ctx context.Context, e env) (result, error) {
-		w, err := e.p.awaitTasksOf(ctx, PhaseCreating, ref.ID, []string{ref.Node, at.Node}, vmKind{}.changesGuest)
-		if w != nil || err != nil {
+		if w, err := g.beforeCreation(ctx, e, vm); w != nil || err != nil {
 			return result{wait: w}, err
 		}
-		if _, err := g.loadUserData(ctx); err != nil { // so that no VM is made for nothing
+		if err := vm.beforeClone(ctx, e, l); err != nil {
 			return result{}, err
 		}
 		e.p.placer.bind(g.id.Name, ref.ID)

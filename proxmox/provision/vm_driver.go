@@ -21,6 +21,7 @@ type vmDriver struct {
 	puttingBack bool
 	undo        map[string]string // the old values, as the mark had them when putting back began
 	checked     checkHistory
+	watching    bool // this call has begun the copy that the mark notes
 }
 
 // vmRun is one call on a VM.
@@ -62,6 +63,9 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 	if d.puttingBack {
 		return d.nextInPuttingBack(ctx, s)
 	}
+	if next, err := d.reviewCopy(ctx, e, s); next != (action{}) || err != nil {
+		return next, err
+	}
 	if next, err := d.reviewPlace(ctx, s); next != (action{}) || err != nil {
 		return next, err
 	}
@@ -72,7 +76,7 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 	if len(steps) == 0 {
 		return d.awaitGuest(ctx, e, s)
 	}
-	return take(steps[0]), nil
+	return take(d.guardCopy(s, steps[0])), nil
 }
 
 func (d *vmDriver) forget(stale staleness) {

@@ -98,6 +98,8 @@ func (vmKind) taskTypes() (restore, rollback string) { return "qmrestore", "qmro
 func (vmKind) unlockAdvice(g claim.Guest) string {
 	unlock := fmt.Sprintf("As root on %s, run `qm unlock %d`", g.Ref.Node, g.Ref.ID)
 	switch {
+	case g.Lock == "import" && g.Mark.Import != "":
+		return unlock + ": its live import has failed, and its qmcreate task says why. The next call then removes it and begins again"
 	case claim.Undecided(g.Lock) && !g.Mark.Built:
 		return fmt.Sprintf("%s. If a killed clone left it, follow with `qm destroy %d --destroy-unreferenced-disks`: "+
 			"nothing proves whose it is", unlock, g.Ref.ID)

@@ -61,6 +61,7 @@ func (g *desired) finish(s *observed) ([]step, error) {
 	m.Built, m.Trial = true, g.watched()
 	m.Used = false
 	m.ClearPlacement()
+	m.Copy = stored.Copy{} // of a copy that a changed spec has made needless
 	if s.used {
 		m.Trial, m.Attempt = false, ""
 	}

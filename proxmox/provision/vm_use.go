@@ -22,7 +22,7 @@ func (k vmKind) showsUse(ctx context.Context, vm *vmRecord) (bool, error) {
 func (p *Provisioner) wasUsed(ctx context.Context, vm *vmRecord, status proxmox.VMStatus) (bool, error) {
 	started := status.State != proxmox.VMStopped && status.Lock != "backup" // a backup starts a stopped VM, and keeps it paused
 	switch {
-	case started, vm.Mark.Used, vm.hasSnapshots(), vm.Hibernated(), vm.Mark.Restarts != "":
+	case started && !vm.cannotBoot(), vm.Mark.Used, vm.hasSnapshots(), vm.Hibernated(), vm.Mark.Restarts != "":
 		return true, nil
 	case time.Since(time.Unix(int64(vm.Mark.PlacedAt), 0)).Abs() < freshTime:
 		return false, nil

@@ -219,7 +219,8 @@ func (job restore) makeDisks(w *worker, vmid int, f *qmconf.File, plans map[stri
 		w.logf("new volume ID is '%s'", disk.id())
 		made = append(made, disk)
 		if saved, ok := job.file.archive.disks[key]; ok {
-			disk.blank, disk.contents = saved.blank, saved.contents
+			disk.contents = saved.contents
+			disk.receive(&saved, skipsBlocks)
 		}
 		drive, _ := f.Drive(key)
 		drive.Props["file"] = disk.id()

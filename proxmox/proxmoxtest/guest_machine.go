@@ -41,8 +41,14 @@ type guestProcess struct {
 
 func (c *Cluster) scriptedMachine(v *vm) *scripted {
 	m := &scripted{
-		Guest: c.nextBoot(v), hostname: cmp.Or(v.config["name"], "localhost"), started: time.Now(),
+		hostname: cmp.Or(v.config["name"], "localhost"), started: time.Now(),
 		written: map[string][]byte{}, handles: map[int]*openFile{}, processes: map[int]guestProcess{},
+	}
+	if v.responsive || v.config["lock"] != "import" { // a VM that only fills its disks uses up no boot of a script
+		m.Guest = c.nextBoot(v)
+	}
+	if c.bootDamage(v) == DamagedTable && v.config["lock"] != "import" {
+		m.Outcome = GuestInitramfs
 	}
 	stops := m.Outcome.lastWords() != ""
 	if m.BootTime == 0 {

@@ -31,7 +31,11 @@ func (c *Cluster) createVM(r *request) (any, error) {
 		return nil, failf("unable to create VM %d - %v", r.vmid(), err)
 	}
 	return r.forkForVM("qmcreate", func(w *worker) error {
-		err := w.withLock(v.id, time.Second, func() error { return w.buildVM(v, c.schema().NewFile(values)) })
+		var imports []liveImport
+		err := w.withLock(v.id, time.Second, func() (err error) {
+			imports, err = w.buildVM(v, c.schema().NewFile(values), r.flag("live-restore"))
+			return err
+		})
 		if err != nil {
 			delete(c.vms, v.id)
 			return err
@@ -39,7 +43,10 @@ func (c *Cluster) createVM(r *request) (any, error) {
 		if r.has("pool") {
 			c.vmPools[v.id] = r.text("pool")
 		}
-		w.handOver(v, r.flag("start"), r.flag("ha-managed"))
+		w.handOver(v, r.flag("start") && !r.flag("live-restore"), r.flag("ha-managed"))
+		if len(imports) > 0 {
+			return w.runLiveImport(v, imports)
+		}
 		return nil
 	}), nil
 }
@@ -99,10 +106,19 @@ func (w *worker) takenElsewhere(vmid int) error {
 }
 
 // buildVM makes the disks of a new VM and writes its config. When it fails, it leaves no volume.
-func (w *worker) buildVM(v *vm, f *qmconf.File) error {
+func (w *worker) buildVM(v *vm, f *qmconf.File, live bool) (imports []liveImport, err error) {
 	var made []*volume
-	err := func() error {
+	err = func() error {
 		for key, drive := range f.Drives(f.Props) {
+			if live && importsLive(key, drive) {
+				i, err := w.prepareLiveImport(v.id, key, drive)
+				if err != nil {
+					return err
+				}
+				f.Props[key] = drive.String()
+				made, imports = append(made, i.disk), append(imports, i)
+				continue
+			}
 			volume, err := w.prepareDrive(v.id, f, key, drive)
 			if err != nil {
 				return err
@@ -111,7 +127,9 @@ func (w *worker) buildVM(v *vm, f *qmconf.File) error {
 				made = append(made, volume)
 			}
 		}
-		if err := w.work(1); err != nil {
+		if len(imports) > 0 { // the work comes later
+			f.Props["lock"] = "import"
+		} else if err := w.work(1); err != nil {
 			return err
 		}
 		w.c.addDefaults(f)
@@ -122,9 +140,9 @@ func (w *worker) buildVM(v *vm, f *qmconf.File) error {
 	}()
 	if err != nil {
 		discard(made)
-		return failf("unable to create VM %d - %v", v.id, err)
+		return nil, failf("unable to create VM %d - %v", v.id, err)
 	}
-	return nil
+	return imports, nil
 }
 
 // handOver starts a new VM and puts it under HA, as asked. The start is a task of its own, and may fail alone.

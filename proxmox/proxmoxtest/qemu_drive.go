@@ -242,7 +242,15 @@ func (w *worker) importVolume(source *volume, vmid int, plan diskPlan) (*volume,
 		return nil, failf("owner VM changed state unexpectedly")
 	}
 	w.logf("create full clone of drive (%s)", source.id())
-	return w.copyVolume(source, vmid, plan)
+	v, err := w.copyVolume(source, vmid, plan, byConvert)
+	if err != nil {
+		return nil, err
+	}
+	if err := w.checkCopies(); err != nil {
+		v.remove()
+		return nil, err
+	}
+	return v, nil
 }
 
 // lockSource locks a VM that is read from. Copies of a stopped one share the lock.
@@ -254,7 +262,7 @@ func (w *worker) lockSource(v *vm, wait time.Duration) (release func(), err erro
 }
 
 // copyVolume makes a full copy. The format is the plan's or else the source's, and raw where the storage lacks that.
-func (w *worker) copyVolume(source *volume, vmid int, plan diskPlan) (*volume, error) {
+func (w *worker) copyVolume(source *volume, vmid int, plan diskPlan, how copyTool) (*volume, error) {
 	format := cmp.Or(plan.format, source.format)
 	if !plan.storage.supportsFormat(format) {
 		format = "raw"
@@ -269,7 +277,10 @@ func (w *worker) copyVolume(source *volume, vmid int, plan diskPlan) (*volume, e
 	if err != nil {
 		return nil, err
 	}
-	v.blank = source.blank
+	if err := w.fillCopy(v, source, how); err != nil {
+		v.remove()
+		return nil, err
+	}
 	if format == "raw" && plan.storage.fileBased() { // the copy cuts the file to whole sectors
 		v.size = (size + 511) / 512 * 512
 	}
@@ -290,7 +301,7 @@ func (w *worker) copyDrive(key string, drive qmconf.Drive, vmid int, full bool, 
 	var v *volume
 	if plan.storage = cmp.Or(plan.storage, source.storage); full {
 		w.logf("create full clone of drive %s (%s)", key, drive.File())
-		v, err = w.copyVolume(source, vmid, plan)
+		v, err = w.copyVolume(source, vmid, plan, w.c.toolFor(key, source))
 	} else {
 		w.logf("create linked clone of drive %s (%s)", key, drive.File())
 		v, err = w.linkClone(source, vmid)

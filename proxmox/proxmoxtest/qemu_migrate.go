@@ -414,7 +414,15 @@ func (w *worker) sendVolume(v *vm, m migration, ref qmconf.Reference) (original,
 	if copied, err = w.allocate(m.target, to, v.id, format, name, original.size); err != nil {
 		return nil, nil, err
 	}
-	copied.blank, copied.contents = original.blank, original.contents
+	copied.contents = original.contents
+	how := byConvert // the stream of a stopped VM is cut as finely
+	if isMirrored(v, ref) {
+		how = byFullMirror
+	}
+	if err := w.fillCopy(copied, original, how); err != nil {
+		copied.remove()
+		return nil, nil, err
+	}
 	if original.isBase() {
 		copied.makeBase()
 	}

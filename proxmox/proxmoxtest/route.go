@@ -63,7 +63,7 @@ var allRoutes = sync.OnceValue(func() *routeTree {
 func declaredRoutes() []route {
 	return slices.Concat(clusterRoutes(), accessRoutes(), taskRoutes(), storageRoutes(), storageConfigRoutes(),
 		contentRoutes(), uploadRoutes(), downloadRoutes(), qemuRoutes(), backupRoutes(), optionRoutes(), capabilityRoutes(),
-		opsRoutes(), guestRoutes())
+		opsRoutes(), guestRoutes(), reportRoutes())
 }
 
 func (t *routeTree) add(rt route) {

@@ -26,6 +26,9 @@ type Storage struct {
 	ExtentBytes int64
 	// Thick makes a ZFS storage reserve the whole size of each disk, as one without the option "sparse" does.
 	Thick bool
+	// NoZeroing makes an LVM-thin pool leave old data in new chunks, which are taken to be large. A copy that leaves
+	// out zeros then damages the disk; see [Volume.Damage].
+	NoZeroing bool
 	// Path is where a file storage is mounted. Empty means Proxmox's usual place.
 	Path string
 	// Disabled switches the storage off.
@@ -77,6 +80,9 @@ func (c *Cluster) addStorage(spec Storage) error {
 	}
 	if spec.ExtentBytes < 0 {
 		return fmt.Errorf("storage %s: the extent size is negative", spec.Name)
+	}
+	if spec.NoZeroing && spec.Type != StorageLVMThin {
+		return fmt.Errorf("storage %s: only lvmthin has NoZeroing", spec.Name)
 	}
 	possible := spec.Type.contentTypes()
 	if possible == nil {

@@ -210,7 +210,7 @@ func (w *worker) linkClone(base *volume, vmid int) (*volume, error) {
 		v.remove()
 		return nil, v.noRoomToCreate(base.size)
 	}
-	v.size = base.size
+	v.size, v.damage = base.size, base.damage
 	if v.base = base; base.isBase() && s.Type != StorageLVMThin {
 		v.name = base.key().name + "/" + v.name
 	}

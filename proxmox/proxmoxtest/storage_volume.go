@@ -39,6 +39,8 @@ type Volume struct {
 	// Contents tells the data of one disk from that of another, and is zero for a file. A new disk, a clone and an import
 	// get a new number. It stays with a disk that is renamed, moved, migrated, or backed up and restored.
 	Contents int
+	// Damage is what a copy onto LVM-thin has done to a disk, since the pool does not zero or has filled up.
+	Damage Damage
 }
 
 // volumeKey names a volume without the base that a linked clone's name starts with.
@@ -67,6 +69,7 @@ type volume struct {
 	blank bool
 	// contents numbers a disk's data.
 	contents int
+	damage   Damage
 
 	// backupOf is the VMID in a backup's name. Its archive is nil unless the cluster made it.
 	backupOf  int
@@ -306,6 +309,6 @@ func (v *volume) export() Volume {
 func (v *volume) exportWithoutData() Volume {
 	return Volume{
 		ID: v.id(), Node: v.node, SizeBytes: v.size,
-		Content: v.content, Format: v.format, VMID: v.vmid, SHA256: v.sha256, Contents: v.contents,
+		Content: v.content, Format: v.format, VMID: v.vmid, SHA256: v.sha256, Contents: v.contents, Damage: v.damage,
 	}
 }

@@ -31,6 +31,8 @@ type Task struct {
 
 type task struct {
 	Task
+	// copies are volumes on thin pools that it is filling.
+	copies          []*volume
 	pid, pstart     int
 	log             []string
 	warnings        int

@@ -92,6 +92,9 @@ func (w *worker) work(share float64) error {
 	if err := w.spend(share); err != nil {
 		return err
 	}
+	if err := w.checkCopies(); err != nil {
+		return err
+	}
 	return w.task.strike()
 }
 

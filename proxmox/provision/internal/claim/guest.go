@@ -46,5 +46,7 @@ func (g Guest) IsKept(id stored.Identity) bool {
 // Hibernated reports a guest that was suspended to disk. A start or a destroy lifts that lock.
 func (g Guest) Hibernated() bool { return g.Lock == "suspended" }
 
-// Undecided reports a lock under which a config says nothing of whose the guest is or will be.
-func Undecided(lock string) bool { return lock == "clone" || lock == "create" || lock == "destroyed" }
+// Undecided reports a lock under which a guest is still being made, or is gone. Its config may not say whose it is.
+func Undecided(lock string) bool {
+	return lock == "clone" || lock == "create" || lock == "import" || lock == "destroyed"
+}

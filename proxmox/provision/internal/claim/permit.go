@@ -36,6 +36,8 @@ func (g Guest) Permit(harm Harm, id stored.Identity, asked bool, now time.Time) 
 	switch {
 	case !g.Is(id) || g.MarkErr != nil || Undecided(g.Lock):
 		return fmt.Errorf("%s does not have the owner mark of %s", g.Ref, id.Name)
+	case harm == Stops && g.Mark.State == stored.New && g.Mark.Import == stored.Live: // the create call has started it
+		return nil
 	case harm != Removes && g.Mark.State != stored.Kept:
 		return fmt.Errorf("%s has not won its claim", g.Ref)
 	case harm != Removes || asked:

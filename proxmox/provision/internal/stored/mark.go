@@ -37,6 +37,24 @@ const (
 	SeedRemoved SeedState = "removed"
 )
 
+// ImportRole is the part that a guest has in a live import.
+type ImportRole string
+
+// The roles. The zero value means none.
+const (
+	Live    ImportRole = "live"    // it fills its disks, and has none of its hardware yet
+	Scratch ImportRole = "scratch" // it holds the image as raw, for its successor
+)
+
+// Copy is a copy onto LVM-thin after which the pool's room is yet to be checked.
+type Copy struct {
+	Slots  string // joined by "_"
+	Before string // fingerprint of where the disks were; empty for a clone
+	Node   string // with VMID, where its task is filed
+	VMID   int
+	At     int // when it was noted, in Unix time
+}
+
 // Mark is the line in a guest's notes that says whose it is. It also holds whatever a later call cannot read off the
 // config.
 type Mark struct {
@@ -89,6 +107,10 @@ type Mark struct {
 	TracksVolumes bool                          // the next two are kept up to date
 	Volumes       map[disks.Slot]disks.VolumeID // what the spec's slots held when last seen
 	Detached      string                        // fingerprints, joined by "_", of unused volumes that a spec has detached
+
+	Import  ImportRole
+	Copy    Copy
+	Suspect string // a volume whose copy may have been cut short
 
 	unknown []string // fields of later releases, written back as they are
 }
@@ -177,6 +199,13 @@ func (m *Mark) fields() []markField {
 		{key: "placed-for", text: &m.PlacedFor},
 		{key: "placed-at", number: &m.PlacedAt},
 		{key: "finishing", number: &m.Finishing},
+		{key: "import", text: (*string)(&m.Import)},
+		{key: "copy", text: &m.Copy.Slots},
+		{key: "copy-before", text: &m.Copy.Before},
+		{key: "copy-node", text: &m.Copy.Node},
+		{key: "copy-vmid", number: &m.Copy.VMID},
+		{key: "copy-at", number: &m.Copy.At},
+		{key: "suspect", text: &m.Suspect},
 	}
 }
 
