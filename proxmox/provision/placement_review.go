@@ -41,9 +41,9 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 		if p.placer.hasJustMoved(g.id.Name) {
 			return action{wait: waitFor(PhaseConfiguring, "others that may have chosen %s too", s.finalNode())}, nil
 		}
-		lost, err := p.checkRoom(ctx, g, s)
+		lost, w, err := p.checkRoom(ctx, g, s)
 		if lost == nil || err != nil {
-			return action{}, err
+			return action{wait: w}, err
 		}
 		return d.relocate(ctx, s, *lost, true)
 	}
@@ -166,14 +166,15 @@ func (g *desired) placementFingerprint() string {
 }
 
 // checkRoom looks whether a VM that has just been made still fits. A clone shows nothing of itself until it ends, so
-// another process may have chosen the same node meanwhile. Of two that are both new, the higher VMID gives way.
-func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*loss, error) {
+// another process may have chosen the same node meanwhile. Of two that are both new, the higher VMID gives way. The
+// lower waits to see that, since the higher may have made its check before the lower showed.
+func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*loss, *wait, error) {
 	if !s.Mark.SizeIsPlausible() || g.op == opEnsureTemplate || p.placer.undisturbed(g.id.Name, s.Ref.ID, s.cluster) {
-		return nil, nil
+		return nil, nil, nil
 	}
 	config := s.config.Clone()
 	if err := config.Overlay(g.config); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	w := placementRequest{Request: placement.Request{Key: g.id.Name, Rules: g.Placement, PCIMappings: pciMappings(config)}}
 	w.CPUs, w.MemoryMiB = size(config)
@@ -182,17 +183,32 @@ func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*
 	scope.add(g, w)
 
 	if err := p.placer.placeMu.acquire(ctx); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	v, err := p.view(ctx, s.cluster, &p.placer.devices, scope)
 	p.placer.placeMu.release()
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	v.Guests = slices.DeleteFunc(v.Guests, func(other placement.Guest) bool {
-		later := v.marks[other.VMID].State == stored.New && other.VMID > s.Ref.ID
-		return other.VMID == s.Ref.ID || other.Key == g.id.Name || later
+		return other.VMID == s.Ref.ID || other.Key == g.id.Name
 	})
+	lost := p.lackOfRoom(g, s, v, w.Request)
+	if lost == nil {
+		return nil, nil, nil
+	}
+	v.Guests = slices.DeleteFunc(v.Guests, func(other placement.Guest) bool {
+		m := v.marks[other.VMID]
+		return m.State == stored.New && other.VMID > s.Ref.ID && isRecent(m.PlacedAt)
+	})
+	if p.lackOfRoom(g, s, v, w.Request) == nil {
+		return nil, waitFor(PhaseConfiguring, "another new VM to leave %s", s.finalNode()), nil
+	}
+	return lost, nil, nil
+}
+
+// lackOfRoom returns why a VM does not fit on its node beside the guests of the view, or nil.
+func (p *Provisioner) lackOfRoom(g *desired, s *observed, v *view, w placement.Request) *loss {
 	if g.affinity() == placement.HardAffinity && !slices.ContainsFunc(v.Guests, func(other placement.Guest) bool {
 		return other.Group == w.Group && !other.Building
 	}) {
@@ -200,12 +216,12 @@ func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*
 	}
 	policy := p.policy
 	policy.Filters = nil // they would be shown only a part of the request
-	_, err = placement.Place(v.Snapshot, policy, p.besideGroup(v, w.Request))
+	_, err := placement.Place(v.Snapshot, policy, p.besideGroup(v, w))
 	reason := reasonFor(err, s.finalNode())
 	if !slices.Contains([]placement.Cause{placement.CauseMemory, placement.CauseCPU, placement.CausePCI, placement.CauseAffinity}, reason.Cause) {
-		return nil, nil
+		return nil
 	}
-	return &loss{why: "it no longer fits on " + reason.String()}, nil
+	return &loss{why: "it no longer fits on " + reason.String()}
 }
 
 // reasonFor is zero unless the error is a refusal.
