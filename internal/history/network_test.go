@@ -95,7 +95,7 @@ func (l link) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 
 	arrived := time.Now()
 	w.arrive(r)
-	w.outside(func() { resp, err = l.next.RoundTrip(req) })
+	w.outside(func() { resp, err = l.next.RoundTrip(req) }) //nolint:bodyclose // the client closes it
 	outcome := "no reply"
 	if err == nil {
 		outcome = resp.Status
