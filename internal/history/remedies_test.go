@@ -43,6 +43,7 @@ func remedies() []remedy {
 		{"asks for the size that a disk has", turn.acceptSizes},
 		{"makes room", turn.makeRoom},
 		{"removes a VM that has lost a volume", turn.removeBroken},
+		{"turns the guest agent on", turn.enableAgent},
 		{"stops asking for a guest that failed", turn.dropConditions},
 	}
 }
@@ -248,6 +249,15 @@ func (w *world) missingVolume(m *machine) string {
 func (t turn) removeBroken(a *ask) bool {
 	broken := t.named(a.err, func(m *machine) bool { return m.id == a.identity && t.missingVolume(m) != "" })
 	return len(broken) > 0 && t.remove(broken[0])
+}
+
+func (t turn) enableAgent(a *ask) bool {
+	without := t.named(a.err, func(m *machine) bool { return m.id == a.identity && m.Config["agent"] == "" })
+	if !errors.Is(a.err, guest.ErrAgentDisabled) || len(without) == 0 || a.settings.Agent {
+		return false
+	}
+	a.subject.settings.Agent = true
+	return true
 }
 
 func isGuestError(err error) bool {

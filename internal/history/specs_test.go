@@ -43,6 +43,7 @@ type settings struct {
 	NoBackup, HA, Off        bool
 	AllowRestart, Rollback   bool
 	MustExist, RemoveSeed    bool
+	Agent                    bool
 	Ready                    string
 	Recreate                 int
 	// Mistake makes a spec that cannot work.
@@ -166,6 +167,9 @@ func (s *subject) spec(set settings) provision.Spec {
 	}
 	if set.Tag != "" {
 		spec.Tags = []string{set.Tag}
+	}
+	if set.Agent {
+		spec.Agent = new(true)
 	}
 	if set.HA {
 		spec.HA = &proxmox.HAResource{}
