@@ -118,7 +118,7 @@ func (c *vmCheck) planLiveImport(cp diskCopy, pool thinPool) {
 	}
 	if why != "" {
 		c.warnOfPool(pool, fmt.Sprintf("%s of a qcow2 file keeps its partition table, but may damage files if the pool's chunks "+
-			"are larger than 64 KiB. A raw file arrives exactly, and %s", cp, why))
+			"are larger than 64 KiB. A raw file arrives exactly (templates.Image.Raw makes one), and %s", cp, why))
 	}
 }
 

@@ -318,3 +318,15 @@ func TestChecksumFilesAsVendorsWriteThem(t *testing.T) {
 		}
 	}
 }
+
+func TestAMistypedURLIsNotTakenForAPathAndNamesNoSecret(t *testing.T) {
+	inWorld(t, func(w *world) {
+		for _, url := range []string{"htps://me:s3cret@vendor.example/SUMS?sig=s3cret", "https://me:s3cret%@vendor.example/SUMS"} {
+			for _, image := range []Image{{Path: url}, {URL: w.release(1).Image.URL, ChecksumFile: url}} {
+				_, err := w.manager().Ensure(w.ctx, Spec{Name: "os", Image: image})
+				require.ErrorContains(w, err, "URL")
+				assert.NotContains(w, err.Error(), "s3cret")
+			}
+		}
+	})
+}

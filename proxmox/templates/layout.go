@@ -242,9 +242,15 @@ func (l *layout) specOf(c *templateCopy, placeholder string) provision.Spec {
 	return spec
 }
 
+// likelyFormat goes by the name. Where that does not tell, as with ".img", it takes qcow2: that is the usual content,
+// and a pool without zeroing may damage it.
 func (i Image) likelyFormat() disks.Format {
-	if !i.Raw && strings.Contains(normalise(i.String()), ".qcow2") {
-		return disks.FormatQCOW2
+	name := normalise(i.String())
+	switch {
+	case i.Raw || strings.Contains(name, ".raw"):
+		return disks.FormatRaw
+	case strings.Contains(name, ".vmdk"):
+		return disks.FormatVMDK
 	}
-	return disks.FormatRaw
+	return disks.FormatQCOW2
 }

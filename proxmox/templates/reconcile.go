@@ -31,8 +31,8 @@ type job struct {
 // Status.Progress, until the phase is done or the error is permanent. Only then is the template returned.
 //
 // It waits for no task and no transfer. The image is fetched and uploaded in a goroutine, which goes on after the call's
-// context has ended, so make the next call on the same manager. Only a Path without a checksum is read within the
-// call, once, to learn its version.
+// context has ended, so make the next call on the same manager. To learn the version, it reads a ChecksumFile within the
+// call, or once a Path that has no checksum.
 func (m *Manager) Reconcile(ctx context.Context, spec Spec, progress provision.Progress) (Template, provision.Status, error) {
 	t, status, err := m.reconcile(ctx, spec, progress)
 	if err != nil && status.Phase == "" {

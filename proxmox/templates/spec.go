@@ -144,7 +144,9 @@ func (i Image) clean(f *faults) Image {
 	i.URL, i.ChecksumFile, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.ChecksumFile), strings.TrimSpace(i.Storage)
 	f.when((i.URL == "") == (i.Path == ""), "Image", "give either a URL or a Path")
 	f.when(i.URL != "" && !isURL(i.URL), "Image.URL", "is not an http or https URL; for a local file, use Path")
-	f.when(isURL(i.Path), "Image.Path", "is a URL: use URL")
+	// A mistyped URL must not pass for a path, whose errors would show a password in it.
+	f.when(strings.Contains(i.Path, "://"), "Image.Path", "is a URL: use URL")
+	f.when(strings.Contains(i.ChecksumFile, "://") && !isURL(i.ChecksumFile), "Image.ChecksumFile", "is not a valid http or https URL")
 	sum, err := proxmox.ParseChecksum(string(i.Checksum))
 	f.when(err != nil, "Image.Checksum", fmt.Sprint(err))
 	f.when(sum != "" && i.ChecksumFile != "", "Image.ChecksumFile", "is set beside Checksum: choose one")
