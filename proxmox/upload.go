@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/transport"
@@ -158,11 +159,31 @@ func (u *uploader) attempt(ctx context.Context, route uploadRoute, attempt int) 
 	if upid == "" {
 		return localError(ErrUnsupported, "the server named no task, so nothing proves that the file arrived")
 	}
-	_, err = u.s.c.Tasks.Wait(ctx, upid)
+	err = u.awaitTask(ctx, upid)
 	if _, ok := errors.AsType[*WaitError](err); ok {
 		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, err)
 	}
 	return err
+}
+
+// awaitTask waits for as long as the task's node says that it runs. Wait alone would poll a dead node without end.
+func (u *uploader) awaitTask(ctx context.Context, upid UPID) error {
+	for {
+		while, cancel := context.WithTimeout(ctx, time.Minute)
+		_, err := u.s.c.Tasks.Wait(while, upid)
+		timedOut := while.Err() != nil && ctx.Err() == nil
+		cancel()
+		if err == nil || !timedOut {
+			return err
+		}
+		state, err := u.s.c.Tasks.Status(ctx, upid)
+		if state.Done {
+			return err
+		}
+		if err != nil {
+			return &WaitError{UPID: upid, Err: err}
+		}
+	}
 }
 
 // explain adds what a refusal without words most likely means.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
@@ -25,7 +26,7 @@ func classify(err error) retry.Class {
 	case isAny(ErrUnmarked, ErrNotOurs, ErrDuplicate, ErrVolumeInUse, ErrLeftoverLock, ErrNeedsRestart, ErrNeedsReplacement,
 		disks.ErrRefused, placement.ErrInvalid, guest.ErrFailed, guest.ErrTimeout, guest.ErrCannotTell, guest.ErrAgentDisabled):
 		return retry.Permanent
-	case isAny(ErrRangeFull, placement.ErrNoFit, guest.ErrHalted, proxmox.ErrNoSpace):
+	case isAny(ErrRangeFull, placement.ErrNoFit, guest.ErrHalted, proxmox.ErrNoSpace), hotplugFailed(err):
 		return retry.Later
 	case isAny(proxmox.ErrConflict, proxmox.ErrExists, proxmox.ErrLocked, proxmox.ErrLockTimeout, proxmox.ErrVMNotFound,
 		proxmox.ErrRunning, proxmox.ErrNotRunning, disks.ErrStale):
@@ -44,4 +45,18 @@ func classify(err error) retry.Class {
 		return retry.Transient
 	}
 	return retry.Unknown
+}
+
+// hotplugFailed tells a failure of the running QEMU from a bad value: Proxmox reports both as a bad parameter.
+func hotplugFailed(err error) bool {
+	e, ok := errors.AsType[*proxmox.Error](err)
+	if !ok {
+		return false
+	}
+	for _, problem := range e.Fields {
+		if strings.HasPrefix(problem, "hotplug problem") {
+			return true
+		}
+	}
+	return false
 }

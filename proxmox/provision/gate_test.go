@@ -347,3 +347,13 @@ func TestAVMWithLongNotesStillTakesAChange(t *testing.T) {
 		w.requireSettled(spec)
 	})
 }
+
+func TestEnsureDeletesACloudInitDriveThatAKilledMigrationLeft(t *testing.T) {
+	inWorld(t, demo(templatesOn(proxmoxtest.Storage{Name: "vg", Type: proxmoxtest.StorageLVM}, "pve1")), func(w *world) {
+		spec := web(on("pve2"), func(s *provision.Spec) { s.VMID, s.CloudInit.Snippets = 100, true })
+		w.killAfter(http.MethodPut, configPath, spec)
+		require.NoError(w, w.AddVolume(proxmoxtest.Volume{ID: "vg:vm-100-cloudinit", Node: "pve2", SizeBytes: 4 << 20}))
+		assert.Contains(w, w.vm(w.ensure(spec).Ref).Config["ide2"], "vm-100-cloudinit")
+		w.requireTidy()
+	})
+}

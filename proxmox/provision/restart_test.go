@@ -128,6 +128,7 @@ func TestAFailedHotPlugGivesTheServersError(t *testing.T) {
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, FailHotplug: "no free PCI slot"})
 		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) { s.NICs = map[int]proxmox.NIC{1: {Bridge: "vmbr0"}} }))
 		assert.ErrorContains(w, err, "no free PCI slot")
+		assert.False(w, provision.IsPermanent(err))
 		assert.NotErrorIs(w, err, provision.ErrNeedsRestart)
 		w.requireTidy()
 	})

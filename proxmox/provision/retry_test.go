@@ -121,3 +121,15 @@ func TestAnImagesURLShowsInNoPrint(t *testing.T) {
 	assert.Contains(t, out.String(), "specs of web-1")
 	assert.NotContains(t, out.String(), "hunter2")
 }
+
+func TestEnsureReturnsWhenANodeDiesInAnUpload(t *testing.T) {
+	inWorld(t, demo(), func(w *world) {
+		w.AddFault(proxmoxtest.Fault{Path: uploadPath, After: true, Hook: func(proxmoxtest.Request) {
+			time.AfterFunc(time.Millisecond, func() { assert.NoError(w, w.SetNodeDown("pve2", true)) })
+		}})
+		began := time.Now()
+		_, err := w.provisioner().Ensure(w.ctx, web(on("pve2")))
+		assert.ErrorIs(w, err, proxmox.ErrNodeUnreachable)
+		assert.Less(w, time.Since(began), 5*time.Minute)
+	})
+}

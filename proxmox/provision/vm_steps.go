@@ -45,6 +45,13 @@ func (g *desired) migrate(s *observed) ([]step, error) {
 		harm:           &harm{kind: claim.Alters, guest: s.Guest},
 		storageLockKey: s.cluster.storageKey(node, cmp.Or(storage, s.bootStorage())),
 		do: func(ctx context.Context, e env) (result, error) {
+			left, err := leftOnTarget(ctx, e, s)
+			if err != nil {
+				return result{}, err
+			}
+			if left.id != "" {
+				return deleteVolumeStep(left, "which a killed migration left").do(ctx, e)
+			}
 			res, err := started(e.client.VMs.Migrate(ctx, ref, node, proxmox.MigrateOptions{Storage: storage}))
 			res.stale = staleAll
 			return res, err

@@ -1,6 +1,7 @@
 package provision
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -149,4 +150,25 @@ func deleteVolumeStep(v ownedVolume, why string) step {
 	return step{phase: PhaseDisks, summary: fmt.Sprintf("delete %s, %s", v.id, why), do: func(ctx context.Context, e env) (result, error) {
 		return started(e.client.Storage.DeleteVolume(ctx, v.node, v.id))
 	}}
+}
+
+// leftOnTarget finds a cloud-init drive that a killed migration left. The next migration would give the VM's drive
+// another name, and no seed could be delivered after that.
+func leftOnTarget(ctx context.Context, e env, s *observed) (ownedVolume, error) {
+	drive, _ := s.config.Disks.CloudInit()
+	own, ok := drive.Volume()
+	storage := cmp.Or(s.Mark.Storage, own.Storage())
+	if !ok || !s.cluster.isLocal(own.Storage()) || !s.cluster.isLocal(storage) {
+		return ownedVolume{}, nil
+	}
+	volumes, err := e.client.Storage.Volumes(ctx, s.Mark.Node, storage, proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: s.Ref.ID})
+	if errors.Is(err, proxmox.ErrPermission) {
+		return ownedVolume{}, nil
+	}
+	for _, volume := range volumes {
+		if v := (ownedVolume{s.Mark.Node, volume.ID}); !v.mayHoldData() {
+			return v, nil
+		}
+	}
+	return ownedVolume{}, err
 }
