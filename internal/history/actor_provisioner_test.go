@@ -23,8 +23,8 @@ func (t turn) someStyle() style {
 	return pick(t.dice, blocking, blocking, blocking, blocking, withProgress, withProgress, withoutProgress)
 }
 
-// mortal may arrange for the call to be cut short: at a write, or while it waits for the guest, which is where a real
-// call spends most of its time.
+// mortal may arrange for the call to be cut short: at a write, or while the guest boots or shuts down, which is where
+// a real call spends most of its time.
 func (t turn) mortal(c *call) *call {
 	if !t.percent(t.mortality) {
 		return c
@@ -36,8 +36,17 @@ func (t turn) mortal(c *call) *call {
 		tr.left = 1
 		tr.counts = func(r request) bool { return r.call == c && strings.HasPrefix(r.action, "agent") }
 	}
+	if t.restarts(c.asks[0]) && t.percent(70) {
+		kill, tr.left = t.percent(30), 1
+		tr.counts = func(r request) bool { return r.call == c && r.stops() }
+	}
 	t.network.triggers = append(t.network.triggers, tr)
 	return c
+}
+
+func (t turn) restarts(a *ask) bool {
+	vms := t.of(a.identity)
+	return a.settings.AllowRestart && len(vms) > 0 && vms[0].Running && len(t.differences(vms[0], a.settings)) > 0
 }
 
 func simpleCall(kind callKind) func(turn) bool {

@@ -102,7 +102,8 @@ func (l *ledger) differences(m *machine, set settings) []string {
 }
 
 func runsAfterFailure(j judge, c *call, a *ask) {
-	if c.kind != ensureCall || a.err == nil || c.interrupted || a.settings.Off {
+	abandoned := c.process.dead || (c.interrupted && c.style != blocking) // a blocking call that is cancelled can still act
+	if c.kind != ensureCall || a.err == nil || abandoned || a.settings.Off {
 		return
 	}
 	for _, m := range j.of(a.identity) {

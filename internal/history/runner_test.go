@@ -63,7 +63,7 @@ func TestHistories(t *testing.T) {
 	}
 	t.Logf("%d histories:\n%s", last-first+1, &tally)
 	if last-first+1 >= largeRun {
-		assert.Empty(t, slices.DeleteFunc(expectedEvents(), func(event string) bool { return counts[event] > 0 }), "events that never occurred")
+		assert.Empty(t, slices.DeleteFunc(expectedEvents(last-first+1), func(event string) bool { return counts[event] > 0 }), "events that never occurred")
 	}
 }
 
@@ -94,7 +94,7 @@ func play(t *testing.T, seed uint64) (j *journal) {
 }
 
 // expectedEvents keeps the test from going blind, as when an action is always refused or an invariant never applies.
-func expectedEvents() []string {
+func expectedEvents(histories uint64) []string {
 	events := []string{
 		"days pass", "HA moves a VM", "a call makes a VM", "a call restarts a VM", "a call destroys a VM on request",
 		"a call gives up a VM that it made",
@@ -106,7 +106,9 @@ func expectedEvents() []string {
 		events = append(events, "checked: "+inv.name)
 	}
 	for _, r := range refusals() {
-		events = append(events, "refused: "+r.name)
+		if r.name != "duplicate" || histories >= 5000 { // about one history in 500 has that
+			events = append(events, "refused: "+r.name)
+		}
 	}
 	for _, kind := range []callKind{ensureCall, destroyCall, adoptCall, getCall, listCall, planCall, preflightCall, sweepCall} {
 		events = append(events, "succeeds: "+string(kind))
