@@ -44,10 +44,16 @@ func checkRequests(t testing.TB, version proxmoxtest.Version, requests []proxmox
 		}
 		return
 	}
+	checked := map[string]bool{} // most requests are repeats, and a check is slow
 	for _, r := range requests {
 		if r.Unread || slices.ContainsFunc(invalid, func(e Exemption) bool { return r.Is(e.method, e.path) }) {
 			continue
 		}
+		key := r.Method + " " + r.Path + "?" + r.Params.Encode()
+		if checked[key] {
+			continue
+		}
+		checked[key] = true
 		if err := schemas.Check(string(version), r.Method, r.Path, r.Params); err != nil {
 			t.Errorf("%v breaks the API schema (if on purpose, pass simtest.Invalid to Start):\n%v", r, err)
 		}

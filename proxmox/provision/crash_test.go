@@ -159,7 +159,7 @@ func (tr trial) do(ctx context.Context, p *provision.Provisioner) (err error) {
 // run sets the scene, lets disturb have the first go, and then has a new provisioner finish the job.
 func (tr trial) run(t *testing.T, disturb func(*world)) {
 	cfg := demo(tr.cluster, withVMs(stranger(101, "other")))
-	cfg.Version = tr.version
+	cfg.Version, cfg.NoTLS = tr.version, true
 	inWorld(t, cfg, func(w *world) {
 		image, _ := cloudImage()
 		w.ServeURL(imageURL, image)
@@ -248,22 +248,25 @@ func (m mishap) at(nth int, kill func()) proxmoxtest.Fault {
 }
 
 // TestEveryCrashConverges disturbs each request of each operation in turn. By default it takes a seeded sample.
+// PVEKIT_FULL takes every write and a fifth of the reads, and PVEKIT_SWEEP=all takes everything.
 func TestEveryCrashConverges(t *testing.T) {
 	image, _ := cloudImage()
 	imagePath := filepath.Join(t.TempDir(), "debian-13.qcow2")
 	require.NoError(t, os.WriteFile(imagePath, image, 0o600))
-	full, random := os.Getenv("PVEKIT_FULL") != "", rand.New(rand.NewPCG(7, 7))
+	everything := os.Getenv("PVEKIT_SWEEP") == "all"
+	full, random := everything || os.Getenv("PVEKIT_FULL") != "", rand.New(rand.NewPCG(7, 7))
 
 	cases := 0
 	for i, l := range layouts(imagePath) {
 		for j, op := range []operation{create, change, destroy} {
 			for k, version := range versions {
 				if tr := (trial{l, version, op}); (!l.template || op != change) && (full || (i+j+k)%2 == 0) {
-					cases += tr.sweep(t, func(all int) []int {
-						if full {
-							return random.Perm(all)
+					cases += tr.sweep(t, func(all []crash) []crash {
+						random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+						if !full {
+							return all[:2]
 						}
-						return random.Perm(all)[:2]
+						return slices.DeleteFunc(all, func(c crash) bool { return !everything && !c.write && random.IntN(5) != 0 })
 					})
 				}
 			}
@@ -272,30 +275,33 @@ func TestEveryCrashConverges(t *testing.T) {
 	t.Logf("%d cases", cases)
 }
 
-func (tr trial) sweep(t *testing.T, pick func(all int) []int) (cases int) {
+// crash is one mishap at one request.
+type crash struct {
+	nth   int
+	write bool
+	mishap
+}
+
+func (tr trial) sweep(t *testing.T, pick func(all []crash) []crash) (cases int) {
 	var undisturbed []proxmoxtest.Request
 	t.Run(tr.String(), func(t *testing.T) {
 		tr.run(t, func(w *world) {
 			undisturbed = w.requests(func() { require.NoError(w, tr.do(w.ctx, w.provisioner())) })
 		})
 	})
-	type crash struct {
-		nth int
-		mishap
-	}
 	var crashes []crash
 	for i, request := range undisturbed {
-		crashes = append(crashes, crash{i + 1, refused}, crash{i + 1, dropped}, crash{i + 1, abandoned})
+		write := request.Method != http.MethodGet
+		crashes = append(crashes, crash{i + 1, write, refused}, crash{i + 1, write, dropped}, crash{i + 1, write, abandoned})
 		if request.UPID != "" {
-			crashes = append(crashes, crash{i + 1, taskFailed})
+			crashes = append(crashes, crash{i + 1, write, taskFailed})
 		}
 	}
 	if len(crashes) == 0 {
 		return 0
 	}
-	picked := pick(len(crashes))
-	for _, i := range picked {
-		c := crashes[i]
+	picked := pick(crashes)
+	for _, c := range picked {
 		t.Run(fmt.Sprintf("%s/request %d %s", tr, c.nth, c.mishap), func(t *testing.T) {
 			t.Parallel()
 			tr.run(t, func(w *world) {
