@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -83,6 +84,10 @@ func (w *world) requireAgreement(p *provision.Provisioner, spec provision.Spec) 
 		_, v.err = p.Ensure(w.ctx, spec)
 	})
 	said := fmt.Sprintf("Ensure: %v\nPlan: %v\n%s\nPreflight:\n%s", v.err, planErr, plan, v.report)
+	downloads := slices.ContainsFunc(sent, func(r proxmoxtest.Request) bool { return r.Is("", "/nodes/*/storage/*/download-url") })
+	if downloads && errors.As(v.err, new(*disks.ShrinkError)) { // the size of an image shows only once the node has it
+		return v
+	}
 	require.Equal(w, v.err == nil, v.report.OK(), said)
 	if v.err == nil {
 		require.NoError(w, planErr, said)
