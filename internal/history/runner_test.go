@@ -20,8 +20,8 @@ import (
 
 const (
 	sampleSize, fullSize = 20, 600
-	// From this many histories on, every kind of event must occur.
-	largeRun = 600
+	// From this many histories on, every kind of event must occur; the rarest from the second.
+	largeRun, hugeRun = 600, 2500
 )
 
 func TestHistories(t *testing.T) {
@@ -106,14 +106,14 @@ func expectedEvents(histories uint64) []string {
 		events = append(events, "checked: "+inv.name)
 	}
 	for _, r := range refusals() {
-		if r.name != "duplicate" || histories >= 5000 { // about one history in 500 has that
-			events = append(events, "refused: "+r.name)
-		}
+		events = append(events, "refused: "+r.name)
 	}
 	for _, kind := range []callKind{ensureCall, destroyCall, adoptCall, getCall, listCall, planCall, preflightCall, sweepCall} {
 		events = append(events, "succeeds: "+string(kind))
 	}
-	return append(events, "succeeds: "+string(withProgress), "succeeds: "+string(withoutProgress))
+	events = append(events, "succeeds: "+string(withProgress), "succeeds: "+string(withoutProgress))
+	rare := []string{"refused: duplicate", "checked: a VM that ran before a failed call runs after it"} // one history in 250
+	return slices.DeleteFunc(events, func(event string) bool { return histories < hugeRun && slices.Contains(rare, event) })
 }
 
 // parseSeeds reads a count, which starts at seed 1, or a range such as "200-299".
