@@ -53,7 +53,7 @@ func NewLedger(p Policy) (*Ledger, error) {
 }
 
 // Refresh calls read, without holding any lock, and takes in its snapshot. The ledger notes when the read began, so
-// calls may overlap: a snapshot that a later one has overtaken is dropped, and none ends a reservation younger than
+// calls may overlap: a snapshot that arrives after a newer one is dropped, and none ends a reservation younger than
 // itself. An error of read is returned as it is, and changes nothing.
 func (l *Ledger) Refresh(read func() (Snapshot, error)) error {
 	l.mu.Lock()

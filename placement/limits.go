@@ -6,7 +6,7 @@ import (
 )
 
 // admit applies the hard limits to the option's node, and fills in its layout. The order decides which reason a node
-// gets: what no freed capacity would mend comes first.
+// gets: what no freed capacity would fix comes first.
 func (j *job) admit(o *option) *Reason {
 	limits := [...]struct {
 		check     func(*job, *option) *Reason

@@ -44,7 +44,7 @@ func (r uploadRoute) advice() string {
 	return fmt.Sprintf(" through the endpoint; use shared storage, or let the client reach the node (%v)", r.reason)
 }
 
-// usable checks that a storage can take the content now. A refusal is never remembered, so a mended storage works
+// usable checks that a storage can take the content now. A refusal is never remembered, so a repaired storage works
 // at once.
 func (s *StorageService) usable(ctx context.Context, key storageKey, content Content) (StorageStatus, error) {
 	status, err := s.facts.get(ctx, key, storageMemory, func() (StorageStatus, error) { return s.lookUp(ctx, key) })

@@ -33,7 +33,7 @@ type Report struct {
 const checkCommandTime = 10 * time.Second
 
 // Check looks once at whether the VM meets the conditions. "Not yet" is no error, and that includes a VM that is
-// stopped. The package's overview lists the errors that waiting cannot mend; any other is that of a failed request,
+// stopped. The package's overview lists the errors that waiting cannot fix; any other is that of a failed request,
 // for which see [proxmox.Retryable].
 //
 // It does not wait for the guest. Proxmox takes 3 s to find an agent silent, and where cloud-init's files cannot be

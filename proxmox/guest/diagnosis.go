@@ -33,7 +33,7 @@ const (
 	CauseAgentMissing Cause = "agent-missing" // the image probably has no agent
 	CauseHiddenBus    Cause = "hidden-bus"    // the guest may have no driver for the bus of its seed or boot disk
 	CauseBadSeed      Cause = "bad-seed"      // the attached ISO may be no valid seed
-	CausePoolZeroing  Cause = "pool-zeroing"  // an LVM-thin pool without zeroing may have spoilt the partition table
+	CausePoolZeroing  Cause = "pool-zeroing"  // an LVM-thin pool without zeroing may have damaged the partition table
 )
 
 // failure says what a cause that ends a boot means.
