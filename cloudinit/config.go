@@ -115,8 +115,10 @@ func each[T any](p problems, field string, items []T, build func(T, problems) no
 
 var hostnamePattern = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9_-]{0,62}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,62})*$`)
 
+func trimHostname(name string) string { return strings.TrimSuffix(strings.TrimSpace(name), ".") }
+
 func hostname(p problems, field, name string) string {
-	name = strings.TrimSuffix(strings.TrimSpace(name), ".")
+	name = trimHostname(name)
 	if name != "" && (len(name) > 253 || !hostnamePattern.MatchString(name)) {
 		p.add(field, "is not a host name; use letters, digits and hyphens, at most 63 between dots")
 	}

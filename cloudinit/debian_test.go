@@ -111,8 +111,8 @@ func TestNetplanAcceptsTheNetworkConfigs(t *testing.T) {
 	onDebian(t, func(t *testing.T, judge judge) {
 		common := fullNetwork(1)
 		common.Version = 2
-		spoilt := bytes.Replace(render(t, fullNetwork(2)), []byte("192.0.2.10/24"), []byte("192.0.2.10"), 1)
-		v := judge("network", render(t, fullNetwork(1)), render(t, common), render(t, fullNetwork(2)), spoilt)
+		broken := bytes.Replace(render(t, fullNetwork(2)), []byte("192.0.2.10/24"), []byte("192.0.2.10"), 1)
+		v := judge("network", render(t, fullNetwork(1)), render(t, common), render(t, fullNetwork(2)), broken)
 		for i, wants := range [][]map[string][]string{{both}, {both}, {both, only2}} {
 			assert.Empty(t, v[i].Complaints, i)
 			for _, want := range wants {

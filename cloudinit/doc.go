@@ -1,5 +1,7 @@
 // Package cloudinit builds the seed that configures a guest on its first boot. It uses no network and no files.
 //
+// # The parts of a seed
+//
 // A [Seed] has four parts, each plain bytes:
 //
 //   - User-data comes from [Config.Render], from the caller untouched (a kubeadm template, a script, Ignition, Talos),
@@ -9,6 +11,13 @@
 //   - Vendor-data is optional. Its lists are replaced by those of the user-data, so prefer [Combine] to it.
 //
 // [Seed.ISO] packs them as a NoCloud image, and [Seed.Snippets] as files for Proxmox's cicustom setting.
+//
+// # Other systems
+//
+// A [Guest] makes all four at once, also for systems without cloud-init: Flatcar, Fedora CoreOS, Talos and Windows.
+// It refuses what the system would not read. [Seed.ConfigDrive] packs the seed for Windows.
+//
+// # Promises and limits
 //
 // The same input gives the same bytes, in this release and in later ones, so a hash of a seed shows real changes only.
 //

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"strings"
 	"unicode"
+
+	"github.com/pvekit/pvekit/internal/invalid"
 )
 
 // ErrInvalid matches every [*FieldError].
-var ErrInvalid = errors.New("cloudinit: invalid")
+var ErrInvalid = invalid.New("cloudinit: invalid")
 
 // FieldError is one invalid field. Validation finds them all and returns them through [errors.Join].
 type FieldError struct {
@@ -22,7 +24,7 @@ type FieldError struct {
 func (e *FieldError) Error() string { return "cloudinit: " + e.Field + ": " + e.Problem }
 
 // Is matches [ErrInvalid].
-func (e *FieldError) Is(target error) bool { return target == ErrInvalid }
+func (e *FieldError) Is(target error) bool { return errors.Is(ErrInvalid, target) }
 
 // problems collects the errors of one value. Copies share the list and differ in the path.
 type problems struct {
@@ -35,6 +37,8 @@ func newProblems() problems { return problems{list: new([]error)} }
 func (p problems) in(field string, i int) problems {
 	return problems{p.prefix + indexed(field, i) + ".", p.list}
 }
+
+func (p problems) below(field string) problems { return problems{p.prefix + field + ".", p.list} }
 
 func indexed(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
 

@@ -95,3 +95,23 @@ func ExampleSeed_Snippets() {
 	fmt.Println(len(files), cicustom, err)
 	// Output: 2 meta=local:snippets/web-1-meta.yaml,user=local:snippets/web-1-user.yaml <nil>
 }
+
+func ExampleGuest_Seed() {
+	guest := cloudinit.Guest{
+		OS:       cloudinit.Windows,
+		UserData: []byte("#ps1_sysnative\nNew-Item C:\\ready\n"),
+		MetaData: cloudinit.MetaData{InstanceID: "1f0e", Hostname: "app-1"},
+	}
+	seed, err := guest.Seed()
+	if err != nil {
+		panic(err)
+	}
+	image, err := seed.ConfigDrive()
+	fmt.Println(string(seed.MetaData), len(image), err)
+
+	guest.OS = cloudinit.Talos
+	fmt.Println(guest.Validate())
+	// Output:
+	// {"uuid":"1f0e","hostname":"app-1"} 63488 <nil>
+	// cloudinit: UserData: it is a script for another system, and Talos reads a machine config
+}

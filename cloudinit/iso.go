@@ -3,53 +3,86 @@ package cloudinit
 import (
 	"encoding/binary"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/kdomanski/iso9660"
 )
 
-// maxSeedBytes is the most that [Seed.ISO] packs, over all four files.
+// maxSeedBytes is the most that an image holds, over all its files.
 const maxSeedBytes = 64 << 20
 
-// The layout of an image, in sectors (ECMA-119).
+// From ECMA-119.
 const (
-	sectorSize       = 2048
-	primarySector    = 16
-	terminatorSector = 17
-	pathTableLSector = 18
-	pathTableMSector = 19
-	rootSector       = 20
-	firstFileSector  = 21
-	minSectors       = 24 // libarchive does not recognise a shorter image
+	sectorSize    = 2048
+	primarySector = 16
+	minSectors    = 24 // libarchive does not recognise a shorter image
 
-	pathTableSize = 10
 	directoryFlag = 2
 	seedLabel     = "cidata" // Ignition and Afterburn know only the lower-case label
 	primaryHeader = "\x01CD001\x01"
+	jolietHeader  = "\x02CD001\x01"
 	lastHeader    = "\xffCD001\x01"
+	jolietEscape  = "%/E" // UCS-2, level 3
 )
 
 // ISO returns the seed as a NoCloud image, built in memory. The same seed always gives the same bytes. The four files
 // may hold 64 MiB in all.
 //
 // The image has the label "cidata" and always holds user-data, meta-data and vendor-data. It holds network-config
-// unless that is empty. It has no Joliet names, and is not meant for Windows.
-func (s Seed) ISO() ([]byte, error) {
-	if s.size() > maxSeedBytes {
-		return nil, fmt.Errorf("cloudinit: the seed has %d bytes, over the limit of %d MiB; let the guest download large files",
-			s.size(), maxSeedBytes>>20)
+// unless that is empty. For Windows, use [Seed.ConfigDrive].
+func (s Seed) ISO() ([]byte, error) { return volume{label: seedLabel, files: s.files()}.image() }
+
+// volume is the content of an image: a few files, sorted by name, in one directory. Its names are ASCII.
+type volume struct {
+	label   string
+	folders []string // the path to that directory
+	files   []seedFile
+	joliet  bool
+}
+
+// tree is one of an image's sets of names. From its first sector on it has two path tables, and then each directory.
+type tree struct {
+	volume
+	wide   bool // it is the Joliet one
+	sector int
+}
+
+func (v volume) image() ([]byte, error) {
+	trees := []tree{{volume: v}}
+	if v.joliet {
+		trees = append(trees, tree{volume: v, wide: true})
 	}
-	files := s.files()
-	end := firstFileSector
-	for _, file := range files {
+	terminator := primarySector + len(trees)
+	firstFile := terminator + 1
+	for i := range trees {
+		trees[i].sector = firstFile
+		firstFile = trees[i].directorySector(len(v.folders)) + 1
+	}
+	size, end := 0, firstFile
+	for _, file := range v.files {
+		size += len(file.Data)
 		end += sectorsFor(file.Data)
 	}
-	image := make([]byte, max(end, minSectors)*sectorSize)
-	if err := writeDescriptors(image); err != nil {
-		return nil, fmt.Errorf("cloudinit: write the ISO's descriptor: %w", err)
+	if size > maxSeedBytes {
+		return nil, fmt.Errorf("cloudinit: the seed has %d bytes, over the limit of %d MiB; let the guest download large files",
+			size, maxSeedBytes>>20)
 	}
-	if err := writeRoot(image, files); err != nil {
-		return nil, fmt.Errorf("cloudinit: write the ISO's directory: %w", err)
+
+	image := make([]byte, max(end, minSectors)*sectorSize)
+	copy(image[terminator*sectorSize:], lastHeader)
+	for i, t := range trees {
+		if err := t.writeDescriptor(image, primarySector+i); err != nil {
+			return nil, fmt.Errorf("cloudinit: write the ISO's descriptor: %w", err)
+		}
+		if err := t.writeDirectories(image, firstFile); err != nil {
+			return nil, fmt.Errorf("cloudinit: write the ISO's directory: %w", err)
+		}
+	}
+	sector := firstFile
+	for _, file := range v.files {
+		copy(image[sector*sectorSize:], file.Data)
+		sector += sectorsFor(file.Data)
 	}
 	return image, nil
 }
@@ -71,18 +104,37 @@ func record(name string, sector, size int, flags byte) iso9660.DirectoryEntry {
 	}
 }
 
-func writeDescriptors(image []byte) error {
+func (t tree) directorySector(depth int) int { return t.sector + 2 + depth }
+
+func (t tree) directory(name string, depth int) iso9660.DirectoryEntry {
+	return record(name, t.directorySector(depth), sectorSize, directoryFlag)
+}
+
+// spell gives a name in the tree's character set. Joliet's is big-endian UCS-2.
+func (t tree) spell(name string) string {
+	if !t.wide {
+		return name
+	}
+	return "\x00" + strings.Join(strings.Split(name, ""), "\x00")
+}
+
+// writeDescriptor also writes the path tables, whose size it holds.
+func (t tree) writeDescriptor(image []byte, sector int) error {
+	table := t.pathTable(binary.LittleEndian)
+	copy(image[t.sector*sectorSize:], table)
+	copy(image[(t.sector+1)*sectorSize:], t.pathTable(binary.BigEndian))
+
 	date := iso9660.VolumeDescriptorTimestampFromTime(isoDate())
-	primary, err := iso9660.PrimaryVolumeDescriptorBody{
-		VolumeIdentifier:              seedLabel,
+	descriptor, err := iso9660.PrimaryVolumeDescriptorBody{
+		VolumeIdentifier:              t.label,
 		VolumeSpaceSize:               int32(len(image) / sectorSize),
 		VolumeSetSize:                 1,
 		VolumeSequenceNumber:          1,
 		LogicalBlockSize:              sectorSize,
-		PathTableSize:                 pathTableSize,
-		TypeLPathTableLoc:             pathTableLSector,
-		TypeMPathTableLoc:             pathTableMSector,
-		RootDirectoryEntry:            new(record("\x00", rootSector, sectorSize, directoryFlag)),
+		PathTableSize:                 int32(len(table)),
+		TypeLPathTableLoc:             int32(t.sector),
+		TypeMPathTableLoc:             int32(t.sector + 1),
+		RootDirectoryEntry:            new(t.directory("\x00", 0)),
 		VolumeCreationDateAndTime:     date,
 		VolumeModificationDateAndTime: date,
 		FileStructureVersion:          1,
@@ -90,39 +142,60 @@ func writeDescriptors(image []byte) error {
 	if err != nil {
 		return err
 	}
-	copy(primary, primaryHeader)
-	copy(image[primarySector*sectorSize:], primary)
-	copy(image[terminatorSector*sectorSize:], lastHeader)
-	writePathTable(image[pathTableLSector*sectorSize:], binary.LittleEndian)
-	writePathTable(image[pathTableMSector*sectorSize:], binary.BigEndian)
+	copy(descriptor, either(t.wide, jolietHeader, primaryHeader))
+	if t.wide {
+		blanks := t.spell(strings.Repeat(" ", 256))
+		for _, field := range [][2]int{{8, 72}, {190, 702}, {702, 739}, {739, 776}, {776, 813}} { // those that hold text
+			copy(descriptor[field[0]:field[1]], blanks)
+		}
+		copy(descriptor[40:], t.spell(t.label))
+		copy(descriptor[88:], jolietEscape)
+	}
+	copy(image[sector*sectorSize:], descriptor)
 	return nil
 }
 
-// writePathTable lists the only directory: a name of one zero byte, its sector, and itself as its parent.
-func writePathTable(table []byte, order binary.ByteOrder) {
-	table[0] = 1
-	order.PutUint32(table[2:], rootSector)
-	order.PutUint16(table[6:], 1)
+// pathTable lists each directory with its sector and the number of its parent. The root is its own parent.
+func (t tree) pathTable(order binary.AppendByteOrder) (table []byte) {
+	for depth := range len(t.folders) + 1 {
+		name := "\x00"
+		if depth > 0 {
+			name = t.spell(t.folders[depth-1])
+		}
+		table = append(table, byte(len(name)), 0)
+		table = order.AppendUint32(table, uint32(t.directorySector(depth)))
+		table = order.AppendUint16(table, uint16(max(depth, 1)))
+		table = append(table, name...)
+		if len(name)%2 == 1 {
+			table = append(table, 0)
+		}
+	}
+	return table
 }
 
-func writeRoot(image []byte, files []seedFile) error {
-	records := append(make([]iso9660.DirectoryEntry, 0, 6),
-		record("\x00", rootSector, sectorSize, directoryFlag), // itself
-		record("\x01", rootSector, sectorSize, directoryFlag), // its parent
-	)
-	sector := firstFileSector
-	for _, file := range files {
-		records = append(records, record(file.Name+";1", sector, len(file.Data), 0))
-		copy(image[sector*sectorSize:], file.Data)
+func (t tree) writeDirectories(image []byte, firstFile int) error {
+	for depth := range len(t.folders) + 1 {
+		at := t.directorySector(depth) * sectorSize
+		for _, r := range t.records(depth, firstFile) {
+			b, err := r.MarshalBinary()
+			if err != nil {
+				return err
+			}
+			at += copy(image[at:], b)
+		}
+	}
+	return nil
+}
+
+// records lists one directory: itself, its parent, and then the next folder or the files.
+func (t tree) records(depth, sector int) []iso9660.DirectoryEntry {
+	records := append(make([]iso9660.DirectoryEntry, 0, 6), t.directory("\x00", depth), t.directory("\x01", max(depth-1, 0)))
+	if depth < len(t.folders) {
+		return append(records, t.directory(t.spell(t.folders[depth]), depth+1))
+	}
+	for _, file := range t.files {
+		records = append(records, record(t.spell(file.Name+";1"), sector, len(file.Data), 0))
 		sector += sectorsFor(file.Data)
 	}
-	at := rootSector * sectorSize
-	for i := range records {
-		b, err := records[i].MarshalBinary()
-		if err != nil {
-			return err
-		}
-		at += copy(image[at:], b)
-	}
-	return nil
+	return records
 }

@@ -69,6 +69,7 @@ func Lint(userData []byte) []Finding {
 }
 
 type linter struct {
+	reader           OS
 	findings         []Finding
 	errors, warnings int
 	dropped          *Finding // the first reason why cloud-init would ignore a whole document
@@ -113,6 +114,7 @@ func (l *linter) fail(line int, message, suggestion string) {
 }
 
 func (l *linter) drop(line int, message, suggestion string) {
+	message = strings.Replace(message, soDropped, ", so "+l.reader.title()+" ignores everything", 1)
 	l.fail(line, message, suggestion)
 	if l.dropped == nil {
 		l.dropped = &Finding{SeverityError, l.partNumber, line, message, suggestion}
@@ -201,9 +203,9 @@ func (l *linter) part(p part) *yaml.Node {
 }
 
 var (
-	templateLine = regexp.MustCompile(`(?i)^(\s*(?:#|---).*\n)*?\s*(##\s*template:\s*jinja)`)
-	spoiltHeader = regexp.MustCompile(`(?im)^[\t\pZ\p{Cf}#]*(cloud[_ \p{Pd}]?config|template\pZ*:\pZ*jinja)\b`)
-	topLevelKey  = regexp.MustCompile(`(?m)^[\t {]*"?([a-z_-]+)"?:`)
+	templateLine   = regexp.MustCompile(`(?i)^(\s*(?:#|---).*\n)*?\s*(##\s*template:\s*jinja)`)
+	misspeltHeader = regexp.MustCompile(`(?im)^[\t\pZ\p{Cf}#]*(cloud[_ \p{Pd}]?config|template\pZ*:\pZ*jinja)\b`)
+	topLevelKey    = regexp.MustCompile(`(?m)^[\t {]*"?([a-z_-]+)"?:`)
 )
 
 func (l *linter) misplacedTemplate(data []byte) {
@@ -215,7 +217,7 @@ func (l *linter) misplacedTemplate(data []byte) {
 
 // headerless explains why cloud-init ignores data that has no header it knows.
 func (l *linter) headerless(data []byte) {
-	header := spoiltHeader.FindIndex(window(data))
+	header := misspeltHeader.FindIndex(window(data))
 	switch {
 	case isUTF16(string(window(data))):
 		l.drop(1, "the file is UTF-16"+soDropped, "save it as UTF-8 without a byte-order mark")

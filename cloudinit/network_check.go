@@ -9,13 +9,17 @@ import (
 
 const needsVersion2 = "cannot be expressed in version 1; set Version to 2"
 
-var deviceName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`)
+var (
+	deviceName  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,14}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9._*?\[\]-]{1,64}$`)
+)
 
-// device is what the checks need to know of an interface, bond, VLAN or VRF.
+// device is what the checks need to know of an interface, bond, VLAN, bridge or VRF.
 type device struct {
 	kind       string
 	addressing Addressing
-	master     string // the bond or VRF that it belongs to
+	master     string // the bond, bridge or VRF that it belongs to
+	link       string // of a VLAN
 	vrfTable   uint32
 }
 
@@ -26,35 +30,38 @@ type routeSlot struct {
 }
 
 type networkCheck struct {
+	os       OS
 	version  int
 	devices  map[string]*device
 	defaults map[routeSlot]bool
 }
 
-func (n Network) check(p problems) {
+func (n Network) check(p problems, os OS) {
 	if n.Version != 1 && n.Version != 2 {
 		p.add("Version", "is %d; use 1 or 2", n.Version)
 	}
-	c := networkCheck{n.Version, map[string]*device{}, map[routeSlot]bool{}}
+	c := networkCheck{os, n.Version, map[string]*device{}, map[routeSlot]bool{}}
 	c.interfaces(p, n.Interfaces)
 	for i, b := range n.Bonds {
 		c.bond(p.in("Bonds", i), b)
 	}
+	for i, b := range n.Bridges { // a VLAN may be on a bridge, or in one
+		c.declare(p.in("Bridges", i), "bridge", b.Name, b.MTU, b.Addressing)
+	}
 	for i, v := range n.VLANs {
 		c.vlan(p.in("VLANs", i), v)
+	}
+	for i, b := range n.Bridges {
+		c.bridge(p.in("Bridges", i), b)
 	}
 	for i, v := range n.VRFs {
 		c.vrf(p.in("VRFs", i), v)
 	}
 	// Addressing comes last, since a device's routes depend on the VRF that it is in.
-	for i, nic := range n.Interfaces {
-		c.addressing(p.in("Interfaces", i), nic.Name, nic.Addressing)
-	}
-	for i, b := range n.Bonds {
-		c.addressing(p.in("Bonds", i), b.Name, b.Addressing)
-	}
-	for i, v := range n.VLANs {
-		c.addressing(p.in("VLANs", i), v.Name, v.Addressing)
+	for _, l := range n.links() {
+		if l.vrf == nil {
+			c.addressing(p.in(l.field, l.index), l.name, l.Addressing)
+		}
 	}
 }
 
@@ -79,6 +86,7 @@ func (c networkCheck) interfaces(p problems, nics []Interface) {
 	for i, nic := range nics {
 		p := p.in("Interfaces", i)
 		c.declare(p, "interface", nic.Name, nic.MTU, nic.Addressing)
+		c.matchName(p, nic)
 		switch {
 		case len(nic.MAC) == 0:
 		case len(nic.MAC) != 6 || nic.MAC[0]&1 != 0:
@@ -90,7 +98,21 @@ func (c networkCheck) interfaces(p problems, nics []Interface) {
 	}
 }
 
-// enslave gives the named devices to a bond or VRF, and returns them.
+func (c networkCheck) matchName(p problems, nic Interface) {
+	switch {
+	case nic.MatchName == "":
+	case len(nic.MAC) > 0:
+		p.add("MatchName", "is set beside MAC; choose one")
+	case !namePattern.MatchString(nic.MatchName):
+		p.add("MatchName", "%q is neither a device name nor a pattern such as en*", nic.MatchName)
+	case nic.matchesPattern() && c.version == 1:
+		p.add("MatchName", "a pattern %s", needsVersion2)
+	case !nic.matchesPattern() && nic.Name != nic.MatchName:
+		p.add("Name", "differs from MatchName, but a NIC that is found by name is not renamed; leave it unset")
+	}
+}
+
+// enslave gives the named devices to a bond, bridge or VRF, and returns them.
 func (c networkCheck) enslave(p problems, master string, names []string, kinds ...string) (members []*device) {
 	for i, name := range names {
 		switch d := c.devices[name]; {
@@ -111,11 +133,7 @@ func (c networkCheck) bond(p problems, b Bond) {
 	if len(b.Interfaces) == 0 {
 		p.add("Interfaces", "is empty; name the members")
 	}
-	if slices.ContainsFunc(c.enslave(p, b.Name, b.Interfaces, "interface"), func(d *device) bool {
-		return d.addressing.DHCP4 || d.addressing.DHCP6 || len(d.addressing.Addresses)+len(d.addressing.allRoutes()) > 0
-	}) {
-		p.add("Interfaces", "has a member with addresses or routes of its own; move them to the bond")
-	}
+	withoutAddressing(p, "bond", c.enslave(p, b.Name, b.Interfaces, "interface"))
 	modes := []BondMode{BondActiveBackup, BondLACP, BondRoundRobin, BondXOR, BondBroadcast, BondTLB, BondALB}
 	if !slices.Contains(modes, b.Mode) {
 		p.add("Mode", "%q is not one of %q", b.Mode, modes)
@@ -129,9 +147,23 @@ func (c networkCheck) bond(p problems, b Bond) {
 	}
 }
 
+func withoutAddressing(p problems, kind string, members []*device) {
+	if slices.ContainsFunc(members, func(d *device) bool { return d.addressing.isSet() }) {
+		p.add("Interfaces", "has a member with addresses or routes of its own; move them to the %s", kind)
+	}
+}
+
+func (c networkCheck) bridge(p problems, b Bridge) {
+	members := c.enslave(p, b.Name, b.Interfaces, "interface", "bond", "VLAN")
+	withoutAddressing(p, "bridge", members)
+	if slices.ContainsFunc(members, func(d *device) bool { return d.link == b.Name }) {
+		p.add("Interfaces", "has a VLAN that is on the bridge itself; put the VLAN on a NIC")
+	}
+}
+
 func (c networkCheck) vlan(p problems, v VLAN) {
 	if link := c.devices[v.Link]; link == nil {
-		p.add("Link", "%q names no interface, bond or earlier VLAN", v.Link)
+		p.add("Link", "%q names no interface, bond, bridge or earlier VLAN", v.Link)
 	} else if link.master != "" {
 		p.add("Link", "%q belongs to the bond %q; name the bond", v.Link, link.master)
 	}
@@ -139,6 +171,9 @@ func (c networkCheck) vlan(p problems, v VLAN) {
 		p.add("ID", "is %d; use 1 to 4094", v.ID)
 	}
 	c.declare(p, "VLAN", v.Name, v.MTU, v.Addressing)
+	if d := c.devices[v.Name]; d.kind == "VLAN" {
+		d.link = v.Link
+	}
 }
 
 func (c networkCheck) vrf(p problems, v VRF) {
@@ -150,22 +185,23 @@ func (c networkCheck) vrf(p problems, v VRF) {
 	if v.Table == 0 {
 		p.add("Table", "is 0; give the VRF a routing table")
 	}
-	for _, d := range c.enslave(p, v.Name, v.Interfaces, "interface", "bond", "VLAN") {
+	for _, d := range c.enslave(p, v.Name, v.Interfaces, "interface", "bond", "VLAN", "bridge") {
 		d.vrfTable = v.Table
 	}
 	for i, r := range v.Routes {
 		c.route(p.in("Routes", i), r, v.Table)
-		sameTable(p.in("Routes", i), r.Table, v.Table)
+		c.sameTable(p.in("Routes", i), r.Table, v.Table)
 	}
 	for i, r := range v.Rules {
 		r.check(p.in("Rules", i), v.Table)
-		sameTable(p.in("Rules", i), r.Table, v.Table)
+		c.sameTable(p.in("Rules", i), r.Table, v.Table)
 	}
 }
 
-func sameTable(p problems, table, vrfTable uint32) {
-	if table != 0 && table != vrfTable {
-		p.add("Table", "is %d, but the VRF's is %d; leave it unset", table, vrfTable)
+// sameTable follows netplan, which refuses the whole file. Flatcar's units are written without it.
+func (c networkCheck) sameTable(p problems, table, vrfTable uint32) {
+	if table != 0 && table != vrfTable && c.os != Flatcar {
+		p.add("Table", "is %d, but the VRF's is %d, and netplan refuses that; leave it unset", table, vrfTable)
 	}
 }
 
@@ -199,9 +235,24 @@ func (c networkCheck) addressing(p problems, name string, a Addressing) {
 			p.required(indexed("SearchDomains", i), "")
 		}
 	}
+	a.checkDHCP(p)
 	if c.version == 1 {
 		a.checkVersion1(p)
 	}
+}
+
+func (a Addressing) checkDHCP(p problems) {
+	switch id := a.dhcpIdentifier(); {
+	case id == "":
+	case id != "mac" && id != "duid":
+		p.add("DHCPIdentifier", `%q is neither "mac" nor "duid"`, a.DHCPIdentifier)
+	case !a.DHCP4:
+		p.add("DHCPIdentifier", "has no effect without DHCP4")
+	}
+	if a.DHCPOverrides != (DHCPOverrides{}) && !a.DHCP4 && !a.DHCP6 {
+		p.add("DHCPOverrides", "has no effect without DHCP4 or DHCP6")
+	}
+	hostname(p, "DHCPOverrides.Hostname", a.DHCPOverrides.Hostname)
 }
 
 func (c networkCheck) gateway(p problems, field string, gateway netip.Addr, rightFamily bool, table uint32) {
@@ -235,15 +286,11 @@ func (c networkCheck) claimDefault(p problems, field string, r Route, table uint
 }
 
 func isNetwork(p problems, field string, network netip.Prefix) bool {
-	switch {
-	case !network.IsValid() || network.Addr().Is4In6():
+	if !network.IsValid() || network.Addr().Is4In6() {
 		p.add(field, "is not a network; give one such as 198.51.100.0/24")
-	case network != network.Masked():
-		p.add(field, "%s has host bits set; write %s", network, network.Masked())
-	default:
-		return true
+		return false
 	}
-	return false
+	return true
 }
 
 func (r Rule) check(p problems, vrfTable uint32) {
@@ -269,6 +316,9 @@ func (a Addressing) checkVersion1(p problems) {
 	}
 	const noStatic = "without a static address of its family"
 	needs("Rules", len(a.Rules) > 0, "routing policy")
+	needs("Optional", a.Optional, "an optional device")
+	needs("DHCPIdentifier", a.DHCPIdentifier != "", "a DHCP identifier")
+	needs("DHCPOverrides", a.DHCPOverrides != DHCPOverrides{}, "an override")
 	needs("Nameservers", len(a.Nameservers) > 0 && len(a.Addresses) == 0, "a name server without a static address")
 	needs("SearchDomains", len(a.SearchDomains) > 0 && len(a.Addresses) == 0, "a search domain without a static address")
 	needs("Gateway4", a.Gateway4.Is4() && a.firstStatic(a.Gateway4) < 0, "a gateway "+noStatic)

@@ -52,7 +52,7 @@ func TestVersion1RefusesWhatItCannotExpress(t *testing.T) {
 
 func TestNetworkMistakesNameTheirField(t *testing.T) {
 	type network = *cloudinit.Network
-	for field, spoil := range map[string]func(network){
+	for field, damage := range map[string]func(network){
 		"Version":                        func(n network) { n.Version = 3 },
 		"Interfaces[1].Name":             func(n network) { n.Interfaces[1].Name = "eth0" },
 		"Interfaces[0].Name":             func(n network) { n.Interfaces[0].Name = "a: b" },
@@ -64,7 +64,7 @@ func TestNetworkMistakesNameTheirField(t *testing.T) {
 		"Interfaces[0].Gateway4":         func(n network) { n.Interfaces[0].Gateway4 = addr("2001:db8::1") },
 		"Interfaces[0].Gateway6":         func(n network) { n.Interfaces[0].Gateway6 = addr("fe80::1%eth0") },
 		"Interfaces[1].Gateway4":         func(n network) { n.Interfaces[1].Gateway4 = addr("198.51.100.1") },
-		"Interfaces[0].Routes[0].To":     func(n network) { n.Interfaces[0].Routes[0].To = prefix("203.0.113.1/24") },
+		"Interfaces[0].Routes[0].To":     func(n network) { n.Interfaces[0].Routes[0].To = netip.Prefix{} },
 		"Interfaces[0].Routes[1].Via":    func(n network) { n.Interfaces[0].Routes[1].Via = addr("192.0.2.1") },
 		"Interfaces[0].Rules[0].From":    func(n network) { n.Interfaces[0].Rules[0].From = netip.Prefix{} },
 		"Interfaces[0].Rules[0].To":      func(n network) { n.Interfaces[0].Rules[0].To = prefix("::/0") },
@@ -83,7 +83,7 @@ func TestNetworkMistakesNameTheirField(t *testing.T) {
 		"VRFs[1].Table":                  func(n network) { n.VRFs = append(n.VRFs, cloudinit.VRF{Name: "red"}) },
 	} {
 		n := fullNetwork(2)
-		spoil(&n)
+		damage(&n)
 		assert.Equal(t, []string{field}, badFields(n.Validate()))
 	}
 }

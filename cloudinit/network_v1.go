@@ -5,8 +5,9 @@ import "net/netip"
 func (n Network) version1() mapping {
 	config := sequence{}
 	for _, nic := range n.Interfaces {
-		// HardwareAddr prints in lower case, the only case that cloud-init matches.
-		config = append(config, nic.device1("physical", nic.Name, nic.MTU, mapping{{"mac_address", text(nic.MAC.String())}}))
+		var own mapping
+		own.setText("mac_address", nic.MAC.String()) // in lower case, the only case that cloud-init matches
+		config = append(config, nic.device1("physical", nic.Name, nic.MTU, own))
 	}
 	for _, b := range n.Bonds {
 		params := mapping{{"bond-mode", text(b.Mode)}}
@@ -20,6 +21,14 @@ func (n Network) version1() mapping {
 		own := mapping{{"vlan_link", text(v.Link)}}
 		own.setNumber("vlan_id", int64(v.ID))
 		config = append(config, v.device1("vlan", v.Name, v.MTU, own))
+	}
+	for _, b := range n.Bridges {
+		var params mapping
+		if b.STP != nil {
+			params.setText("bridge_stp", either(*b.STP, "on", "off"))
+		}
+		config = append(config, b.device1("bridge", b.Name, b.MTU,
+			mapping{{"bridge_interfaces", texts(b.Interfaces)}, {"params", params}}))
 	}
 	return mapping{{"version", literal("1")}, {"config", config}}
 }
@@ -68,7 +77,7 @@ func (a Addressing) staticSubnet(i int) mapping {
 	var routes sequence
 	for _, r := range a.Routes {
 		if a.firstStatic(r.Via) == i {
-			route := mapping{{"network", text(r.To.String())}, {"gateway", text(r.Via.String())}}
+			route := mapping{{"network", text(r.To.Masked().String())}, {"gateway", text(r.Via.String())}}
 			route.setNumber("metric", int64(r.Metric))
 			routes = append(routes, route)
 		}

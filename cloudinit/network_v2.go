@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 func (n Network) version2() mapping {
-	var ethernets, bonds, vlans, vrfs mapping
+	var ethernets, bonds, vlans, bridges, vrfs mapping
 	for _, nic := range n.Interfaces {
-		ethernets.set(nic.Name, nic.device2(nic.MTU,
-			mapping{{"match", mapping{{"macaddress", text(nic.MAC.String())}}}, {"set-name", text(nic.Name)}}))
+		ethernets.set(nic.Name, nic.device2(nic.MTU, nic.match2()))
 	}
 	for _, b := range n.Bonds {
 		params := mapping{{"mode", text(b.Mode)}}
@@ -24,6 +24,13 @@ func (n Network) version2() mapping {
 		own.setNumber("id", int64(v.ID))
 		vlans.set(v.Name, v.device2(v.MTU, own))
 	}
+	for _, b := range n.Bridges {
+		var params mapping
+		params.setBool("stp", b.STP)
+		own := mapping{{"interfaces", texts(b.Interfaces)}}
+		own.setMap("parameters", params)
+		bridges.set(b.Name, b.device2(b.MTU, own))
+	}
 	for _, v := range n.VRFs {
 		vrfs.set(v.Name, v.device2())
 	}
@@ -31,7 +38,31 @@ func (n Network) version2() mapping {
 	m.setMap("ethernets", ethernets)
 	m.setMap("bonds", bonds)
 	m.setMap("vlans", vlans)
+	m.setMap("bridges", bridges)
 	m.setMap("vrfs", vrfs)
+	return m
+}
+
+func (nic Interface) match2() mapping {
+	switch {
+	case nic.matchesPattern():
+		return mapping{{"match", mapping{{"name", text(nic.MatchName)}}}}
+	case nic.MatchName != "": // without a match, the entry's key is the name
+		return nil
+	}
+	return mapping{{"match", mapping{{"macaddress", text(nic.MAC.String())}}}, {"set-name", text(nic.Name)}}
+}
+
+func (o DHCPOverrides) node2() (m mapping) {
+	m.setBool("use-dns", o.UseDNS)
+	m.setBool("use-domains", o.UseDomains)
+	m.setBool("use-ntp", o.UseNTP)
+	m.setBool("use-routes", o.UseRoutes)
+	m.setBool("use-mtu", o.UseMTU)
+	m.setBool("use-hostname", o.UseHostname)
+	m.setBool("send-hostname", o.SendHostname)
+	m.setText("hostname", strings.TrimSpace(o.Hostname))
+	m.setNumber("route-metric", int64(o.RouteMetric))
 	return m
 }
 
@@ -39,6 +70,14 @@ func (a Addressing) device2(mtu int, m mapping) mapping {
 	m.setNumber("mtu", int64(mtu))
 	m.setTrue("dhcp4", a.DHCP4)
 	m.setTrue("dhcp6", a.DHCP6)
+	m.setText("dhcp-identifier", a.dhcpIdentifier())
+	if a.DHCP4 {
+		m.setMap("dhcp4-overrides", a.DHCPOverrides.node2())
+	}
+	if a.DHCP6 {
+		m.setMap("dhcp6-overrides", a.DHCPOverrides.node2())
+	}
+	m.setTrue("optional", a.Optional)
 	m.setBool("accept-ra", a.AcceptRA)
 	m.setList("addresses", stringers(a.Addresses))
 	var routes sequence
@@ -75,7 +114,7 @@ func (v VRF) device2() (m mapping) {
 }
 
 func (r Route) node2() mapping {
-	m := mapping{{"to", text(r.To.String())}}
+	m := mapping{{"to", text(r.To.Masked().String())}}
 	if r.Via.IsValid() {
 		m.setText("via", r.Via.String())
 	} else {
@@ -90,10 +129,10 @@ func rules2(rules []Rule, table uint32) (s sequence) {
 	for _, r := range rules {
 		var m mapping
 		if r.From.IsValid() {
-			m.setText("from", r.From.String())
+			m.setText("from", r.From.Masked().String())
 		}
 		if r.To.IsValid() {
-			m.setText("to", r.To.String())
+			m.setText("to", r.To.Masked().String())
 		}
 		m.setNumber("mark", int64(r.Mark))
 		m.setNumber("table", int64(cmp.Or(r.Table, table)))

@@ -37,7 +37,7 @@ func (p *planner) remove(w Want) (Step, error) {
 	switch {
 	case d.slot == "", w.Remove == Detach && (unused || d.slot != w.Slot):
 		return Step{}, nil
-	case !unused && d.slot != w.Slot && p.spoke[d.slot]:
+	case !unused && d.slot != w.Slot && p.wanted[d.slot]:
 		// Proxmox reuses names: this is a disk that another want has made since the old one was destroyed.
 		return Step{}, nil
 	case !unused && d.slot != w.Slot:
@@ -64,7 +64,7 @@ func (p *planner) bring(w Want) (Step, error) {
 	case d.slot.Bus() == Unused:
 		step := Step{Kind: StepAttach, Slot: w.Slot, Volume: w.Volume, Options: w.Options, NeedsStop: !p.hotplugs(w.Slot)}
 		return step, p.checkOurs(d)
-	case p.spoke[d.slot]:
+	case p.wanted[d.slot]:
 		return Step{}, refuse("%s: %s is in %s, of which another want speaks: apply one and then the other",
 			w.Slot, w.Volume, d.slot)
 	case !d.slot.Bus().guest() || !w.Slot.Bus().guest():
@@ -80,7 +80,7 @@ func (p *planner) moveSlot(w Want, source Drive) (Step, error) {
 }
 
 func (p *planner) create(w Want) (Step, error) {
-	if boot, ok := p.bootDisk(); ok && !w.Add && !p.spoke[boot.slot] && w.sized() && w.Slot.Index() == 0 {
+	if boot, ok := p.bootDisk(); ok && !w.Add && !p.wanted[boot.slot] && w.sized() && w.Slot.Index() == 0 {
 		return Step{}, &AmbiguousError{Slot: w.Slot, Boot: boot.slot}
 	}
 	step := Step{Kind: StepCreate, Slot: w.Slot, Storage: w.Storage, Options: w.Options, NeedsStop: !p.hotplugs(w.Slot)}
@@ -174,9 +174,13 @@ func (p *planner) checkOurs(d Drive) error {
 		return refuse("%s holds %.200q (%s), which is no disk: choose another slot", d.slot, d.File(), d.Kind())
 	}
 	volume, _ := d.Volume()
-	if owner, ok := volume.Owner(); ok && owner != p.vmid {
+	return checkOwner(string(d.slot), volume, p.vmid)
+}
+
+func checkOwner(slot string, volume VolumeID, vmid int) error {
+	if owner, ok := volume.Owner(); ok && owner != vmid {
 		return refuse("%s holds a %w: %s belongs to VMID %d and is left alone; choose another slot",
-			d.slot, ErrForeign, volume, owner)
+			slot, ErrForeign, volume, owner)
 	}
 	return nil
 }

@@ -245,7 +245,7 @@ func FuzzDrive(f *testing.F) {
 		want.Serial = serial
 		require.Equal(t, want, edited.Options())
 		require.Equal(t, drive.Kind(), edited.Kind())
-		require.True(t, !valid || edited.Validate() == nil, "the edit spoilt a valid drive")
+		require.True(t, !valid || edited.Validate() == nil, "the edit broke a valid drive")
 		others := func(d disks.Drive) []string {
 			return slices.DeleteFunc(strings.Split(d.String(), ","), func(p string) bool { return strings.HasPrefix(p, "serial=") })
 		}

@@ -3,11 +3,13 @@ package disks
 import (
 	"errors"
 	"fmt"
+
+	"github.com/pvekit/pvekit/internal/invalid"
 )
 
 var (
 	// ErrInvalid matches the errors of the Parse functions, [Drive.Validate] and [Drive.With].
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = invalid.New("invalid argument")
 
 	// ErrRefused matches every error of [NewPlan] and [Want.Validate]. No retry cures one: the wants or the VM must change.
 	ErrRefused = errors.New("disk plan refused")
@@ -55,7 +57,7 @@ type classed struct {
 	class error
 }
 
-func (c classed) Is(target error) bool { return target == c.class }
+func (c classed) Is(target error) bool { return errors.Is(c.class, target) }
 func (c classed) Unwrap() error        { return c.error }
 
 func refuse(format string, args ...any) error {

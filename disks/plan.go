@@ -13,7 +13,9 @@ import (
 type Plan []Step
 
 // String returns one step a line, or "no changes".
-func (p Plan) String() string {
+func (p Plan) String() string { return planText(p) }
+
+func planText[S fmt.Stringer](p []S) string {
 	if len(p) == 0 {
 		return "no changes"
 	}
@@ -59,10 +61,10 @@ func NewPlan(vmid int, have Set, want []Want) (Plan, error) {
 }
 
 type planner struct {
-	vmid  int
-	have  Set
-	wants []Want
-	spoke map[Slot]bool // the slots that the wants name, with Boot resolved
+	vmid   int
+	have   Set
+	wants  []Want
+	wanted map[Slot]bool // the slots that the wants name, with Boot resolved
 }
 
 // stepOrder frees slots first and destroys last. A disk is moved before it grows, so that less is copied, and before
@@ -92,7 +94,7 @@ func (p *planner) next() (Step, error) {
 		return Step{}, nil
 	}
 	step := slices.MinFunc(steps, func(a, b Step) int {
-		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), compareSlots(a.Slot, b.Slot))
+		return cmp.Or(cmp.Compare(a.order(), b.order()), compareSlots(a.Slot, b.Slot))
 	})
 	if step.lacksStorage() {
 		boot, _ := p.bootDisk()
@@ -105,8 +107,8 @@ func (p *planner) next() (Step, error) {
 	return step, nil
 }
 
-// urgency is lowest for the first step. A new disk without a storage waits for the others: one may become the boot disk.
-func (s Step) urgency() int {
+// order is lowest for the first step. A new disk without a storage waits for the others: one may become the boot disk.
+func (s Step) order() int {
 	if s.lacksStorage() {
 		return 2*slices.Index(stepOrder, StepCreate) + 1
 	}
@@ -121,7 +123,7 @@ func (s Step) lacksStorage() bool {
 func (p *planner) resolve() ([]Want, error) {
 	boot, hasBoot := p.bootDisk()
 	wants := slices.Clone(p.wants)
-	p.spoke = map[Slot]bool{}
+	p.wanted = map[Slot]bool{}
 	for i := range wants {
 		w := &wants[i]
 		for _, slot := range []*Slot{&w.Slot, &w.From} {
@@ -132,11 +134,11 @@ func (p *planner) resolve() ([]Want, error) {
 			}
 		}
 		for _, slot := range slices.Compact([]Slot{w.Slot, w.From}) {
-			if p.spoke[slot] {
+			if p.wanted[slot] {
 				return nil, refuse("two wants speak of %s, by name or as the boot disk: "+
 					"merge them, or apply one and then the other", slot)
 			}
-			p.spoke[slot] = slot != "" && slot.Bus() != Unused
+			p.wanted[slot] = slot != "" && slot.Bus() != Unused
 		}
 	}
 	return wants, nil

@@ -47,13 +47,15 @@ type Step struct {
 }
 
 // String describes the step in one line.
-func (s Step) String() string {
+func (s Step) String() string { return s.describe("VM") }
+
+func (s Step) describe(guest string) string {
 	text := string(s.Slot) + ": " + s.action()
 	if s.detail != "" {
 		text += " (" + s.detail + ")"
 	}
 	if s.NeedsStop {
-		text += " [needs the VM stopped]"
+		text += " [needs the " + guest + " stopped]"
 	}
 	if s.DestroysData {
 		text += " [destroys data]"

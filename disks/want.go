@@ -64,6 +64,16 @@ const (
 	Destroy Removal = "destroy" // delete the data
 )
 
+func (r Removal) check(volume VolumeID) error {
+	if r != Detach && r != Destroy {
+		return fmt.Errorf("the removal %.40q is neither %q nor %q", r, Detach, Destroy)
+	}
+	if volume == "" {
+		return fmt.Errorf("to %s a disk, name its Volume too, as a slot may come to hold another", r)
+	}
+	return nil
+}
+
 // Validate checks what can be checked without the VM. Its errors match [ErrRefused].
 func (w Want) Validate() error {
 	check := w.checkKeep
@@ -101,11 +111,10 @@ func (w Want) checkRemove() error {
 	if len(w.Options.Clear) == 0 {
 		w.Options.Clear = nil
 	}
+	if err := w.Remove.check(w.Volume); err != nil {
+		return err
+	}
 	switch {
-	case w.Remove != Detach && w.Remove != Destroy:
-		return fmt.Errorf("the removal %.40q is neither %q nor %q", w.Remove, Detach, Destroy)
-	case w.Volume == "":
-		return fmt.Errorf("to %s a disk, name its Volume too, as a slot may come to hold another", w.Remove)
 	case w.Slot == Boot:
 		return fmt.Errorf("to %s the boot disk, name its slot", w.Remove)
 	case w.Remove == Detach && !w.attaches():

@@ -14,8 +14,8 @@ type batch struct {
 	cluster *cluster
 	jobs    []*job
 	placed  []*reservation // For the first jobs, and charged to the cluster.
-	// cramped says that the search met a node without the space, which other storages for earlier jobs might leave.
-	cramped bool
+	// lackedSpace says that the search met a node without the space, which other storages for earlier jobs might leave.
+	lackedSpace bool
 }
 
 // placeBatch returns a reservation for each job, in no particular order, and leaves the cluster as it was. The jobs'
@@ -34,12 +34,12 @@ func placeBatch(c *cluster, jobs []*job) ([]*reservation, error) {
 	if refusal.Placed == 0 {
 		return nil, refusal
 	}
-	if alone := b.jobs[refusal.Placed].survey(strategy); len(alone.options) == 0 {
+	if alone := b.jobs[refusal.Placed].evaluate(strategy); len(alone.options) == 0 {
 		return nil, &RefusalError{Key: refusal.Key, Reasons: alone.rejected}
 	}
 	// Spreading leaves gaps that are each too small, so packing often succeeds where it fails.
 	retries := searchEffort / len(c.nodes)
-	if b.pass(other) == nil || b.search(new(retries), false) || b.cramped && b.search(new(retries), true) {
+	if b.pass(other) == nil || b.search(new(retries), false) || b.lackedSpace && b.search(new(retries), true) {
 		return slices.Clone(b.placed), nil
 	}
 	return nil, refusal
@@ -48,7 +48,7 @@ func placeBatch(c *cluster, jobs []*job) ([]*reservation, error) {
 // pass gives each job its best node in turn. If one finds none, it takes all back.
 func (b *batch) pass(strategy Strategy) *RefusalError {
 	for i, j := range b.jobs {
-		s := j.survey(strategy)
+		s := j.evaluate(strategy)
 		if len(s.options) == 0 {
 			b.backTo(0)
 			return &RefusalError{Key: j.Key, Placed: i, Reasons: s.rejected}
@@ -66,8 +66,8 @@ func (b *batch) search(retries *int, storagesToo bool) bool {
 		return true
 	}
 	j := b.jobs[depth]
-	s := j.survey(b.cluster.policy.Strategy)
-	b.cramped = b.cramped || slices.ContainsFunc(s.rejected, func(r Reason) bool { return r.Cause == CauseSpace })
+	s := j.evaluate(b.cluster.policy.Strategy)
+	b.lackedSpace = b.lackedSpace || slices.ContainsFunc(s.rejected, func(r Reason) bool { return r.Cause == CauseSpace })
 	for _, best := range s.options {
 		options := []*option{best}
 		if storagesToo {
@@ -87,7 +87,7 @@ func (b *batch) search(retries *int, storagesToo bool) bool {
 	return false
 }
 
-func (b *batch) take(j *job, s survey, o *option) {
+func (b *batch) take(j *job, s evaluation, o *option) {
 	r := j.reserve(j.decide(s, o), o)
 	r.charge(b.cluster, false)
 	b.placed = append(b.placed, r)
@@ -100,7 +100,7 @@ func (b *batch) backTo(depth int) {
 	b.placed = b.placed[:depth]
 }
 
-// hardestFirst orders a batch so that small and unfussy VMs fill the gaps that the others leave.
+// hardestFirst orders a batch so that small VMs with few rules fill the gaps that the others leave.
 func hardestFirst(a, b *job) int {
 	return cmp.Or(
 		cmp.Compare(a.freedom(), b.freedom()),

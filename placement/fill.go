@@ -57,7 +57,7 @@ func (j *job) items(l *layout, n *node, fresh []Disk) ([]item, *Reason) {
 			slices.ContainsFunc(fresh, func(d Disk) bool { return d.Storage == s.Name })
 	}
 	for _, d := range fresh {
-		choices, why := n.choices(d.Storage, ContentImages, beside)
+		choices, why := n.choices(d.Storage, j.diskContent(), beside)
 		if why != nil {
 			return nil, why
 		}

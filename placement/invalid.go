@@ -1,14 +1,15 @@
 package placement
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/pvekit/pvekit/internal/invalid"
 )
 
 // ErrInvalid matches the error for a malformed [Request], [Rules], [Policy] or [Snapshot].
-var ErrInvalid = errors.New("placement: invalid")
+var ErrInvalid = invalid.New("placement: invalid")
 
 // problems collects what is wrong with a value, so that one error can name it all.
 type problems []string

@@ -70,14 +70,14 @@ type option struct {
 
 func (o *option) unchecked() []string { return slices.Concat(o.unknown, o.layout.unchecked()) }
 
-// survey is the verdict on every node.
-type survey struct {
+// evaluation is the verdict on every node.
+type evaluation struct {
 	options  []*option // Best first.
 	rejected []Reason
 }
 
-func (j *job) survey(strategy Strategy) survey {
-	s := survey{options: make([]*option, 0, len(j.cluster.nodes))}
+func (j *job) evaluate(strategy Strategy) evaluation {
+	s := evaluation{options: make([]*option, 0, len(j.cluster.nodes))}
 	// Decisions keep the scores, and one block of them is far less for the garbage collector to walk.
 	each := 1 + len(j.cluster.policy.Scorers)
 	scores := make([]Score, each*len(j.cluster.nodes))
@@ -110,7 +110,7 @@ func (j *job) strangers(names map[string]bool) []string {
 	return slices.Sorted(maps.Keys(names))
 }
 
-func (j *job) decide(s survey, o *option) Decision {
+func (j *job) decide(s evaluation, o *option) Decision {
 	d := Decision{
 		Key: j.Key, Node: o.Node, Disks: o.disks, SeedStorage: o.seed,
 		Unchecked: o.unchecked(), Rejected: s.rejected, Candidates: make([]Candidate, len(s.options)),

@@ -105,7 +105,7 @@ func (j *job) layoutsByRoute(n *node, sharedOnly bool, yield func(layout) bool) 
 	// a target storage. Failing to link says least, when a full clone would do.
 	var lack, mapped, reach, link, foreign *Reason
 	for r := range j.routes(n) {
-		if !r.apt() || (sharedOnly && !r.endsShared(n)) {
+		if !r.isUseful() || (sharedOnly && !r.endsShared(n)) {
 			continue
 		}
 		l, why := j.follow(r, n)
@@ -140,7 +140,7 @@ func (j *job) checkWanted(n *node) *Reason {
 		if d.Storage == "" {
 			continue
 		}
-		s, why := n.usable(d.Storage, ContentImages)
+		s, why := n.usable(d.Storage, j.diskContent())
 		if why != nil {
 			return why
 		}

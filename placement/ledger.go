@@ -124,6 +124,9 @@ func (l *Ledger) ReserveAll(requests []Request) ([]Decision, error) {
 	decisions := make([]Decision, len(requests))
 	for i, r := range requests {
 		decisions[i] = l.reservations[r.Key].decision.copy()
+		if r.Seed.Content == "" { // the reservation may have been made for a request that had one
+			decisions[i].SeedStorage = ""
+		}
 	}
 	return decisions, nil
 }

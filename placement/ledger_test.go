@@ -134,7 +134,7 @@ func TestReleaseGivesBackAllButWhatTheVMLeftBehind(t *testing.T) {
 	assert.Equal(t, 56, memoryLeft(t, l, "pve1"))
 }
 
-func TestAnOvertakenSnapshotIsDropped(t *testing.T) {
+func TestAnOutdatedSnapshotIsDropped(t *testing.T) {
 	l := newLedger(t, cluster(1), placement.Policy{})
 	reserve(t, l, vm("a", 8))
 	require.NoError(t, l.Refresh(func() (placement.Snapshot, error) {
@@ -183,6 +183,13 @@ func TestAReservedKeyGetsTheSameDecisionAllAlongItsRoute(t *testing.T) {
 		assert.Equal(t, want, reserve(t, l, r))
 	}
 	assert.Equal(t, 24, memoryLeft(t, l, "pve2"))
+}
+
+func TestAReservationGivesNoSeedStorageToARequestWithoutASeed(t *testing.T) {
+	l, r := newLedger(t, cluster(1), placement.Policy{}), vm("a", 40)
+	r.Seed.Content = placement.ContentISO
+	require.NotEmpty(t, reserve(t, l, r).SeedStorage)
+	assert.Empty(t, reserve(t, l, vm("a", 40)).SeedStorage)
 }
 
 func TestADecisionThatNoLongerServesIsMadeAnew(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 type origin struct {
 	Source
 	existing bool
+	content  Content // That a storage must take for its volumes.
 	node     *node
 	volumes  []volume // By name.
 	fresh    []Disk   // The request's disks that it lacks.
@@ -42,7 +43,7 @@ func newOrigins(j *job) origins {
 		return cmp.Or(cmp.Compare(a.VMID, b.VMID), cmp.Compare(a.Node, b.Node))
 	})
 	for _, s := range sources {
-		o := &origin{Source: s, existing: j.Existing != nil, node: j.cluster.byName[s.Node]}
+		o := &origin{Source: s, existing: j.Existing != nil, content: j.diskContent(), node: j.cluster.byName[s.Node]}
 		if why := o.resolve(j.Disks); why != nil {
 			set.unusable = cmp.Or(set.unusable, why)
 			continue
@@ -110,7 +111,7 @@ func (o *origin) findTie() {
 func (o *origin) links() (can, known bool, on *store) {
 	can, known = true, true
 	for _, v := range o.volumes {
-		switch links, sure := v.store.links(); {
+		switch links, sure := v.store.links(o.content == ContentContainerRoot); {
 		case v.Copied || links:
 		case sure:
 			return false, true, v.store

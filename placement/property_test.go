@@ -246,7 +246,7 @@ func TestReleasingEverythingRestoresTheLedger(t *testing.T) {
 	})
 }
 
-// The full run gives the figures in docs/placement.md.
+// The full run gives the figures in docs/testing.md.
 func TestFewBatchesThatCouldFitAreRefused(t *testing.T) {
 	t.Run("against brute force", func(t *testing.T) {
 		d := dice(rand.New(rand.NewPCG(1, 1)).IntN)

@@ -18,6 +18,9 @@ type Request struct {
 	// Key identifies the VM in a [Ledger] and in [Guest].Key. Required. A guest with the same key is the VM itself, and
 	// is not counted against it.
 	Key string
+	// Container says that it is an LXC container. Its disks need storage for [ContentContainerRoot], and it has no linked
+	// clones on a storage of files.
+	Container bool
 	// CPUs and MemoryMiB are the final size, also where it comes from the template. Required.
 	CPUs      int
 	MemoryMiB int
@@ -126,6 +129,13 @@ func (r Request) Validate() error {
 	p.names("PCIMappings", r.PCIMappings)
 	r.validate(&p)
 	return p.err(fmt.Sprintf("request %q", r.Key))
+}
+
+func (r Request) diskContent() Content {
+	if r.Container {
+		return ContentContainerRoot
+	}
+	return ContentImages
 }
 
 func (r Request) sources() []Source {

@@ -46,7 +46,7 @@ func (j *job) migrations(r route, n *node, yield func(route) bool) bool {
 		return false
 	}
 	for _, r.migrateTo = range n.stores {
-		if r.migrateTo.takes(ContentImages) && !j.clones(r, false, yield) {
+		if r.migrateTo.takes(j.diskContent()) && !j.clones(r, false, yield) {
 			return false
 		}
 	}
@@ -66,7 +66,7 @@ func (j *job) clones(r route, elsewhere bool, yield func(route) bool) bool {
 		return false
 	}
 	for _, r.cloneTo = range r.origin.node.stores {
-		if r.cloneTo.takes(ContentImages) && (r.cloneTo.Shared || !elsewhere) && !yield(r) {
+		if r.cloneTo.takes(j.diskContent()) && (r.cloneTo.Shared || !elsewhere) && !yield(r) {
 			return false
 		}
 	}
@@ -93,8 +93,8 @@ func (r route) arrives(v *volume) string {
 	return s.Name
 }
 
-// apt weeds out a route that is listed under the wrong cost, or that names a target storage for nothing.
-func (r route) apt() bool {
+// isUseful is false for a route that is listed under the wrong cost, or that names a target storage for nothing.
+func (r route) isUseful() bool {
 	moves, carries := false, false
 	for i := range r.origin.volumes {
 		v := &r.origin.volumes[i]
@@ -163,7 +163,7 @@ func (j *job) follow(r route, n *node) (layout, *Reason) {
 			if r.linked() && j.Clone == CloneLinked && !v.Copied {
 				return l, because(CauseReach, "a linked clone of %s keeps %s on %s, not on %s", r.origin, v.Name, at.Name, v.want)
 			}
-			if at, why = n.usable(v.want, ContentImages); why != nil {
+			if at, why = n.usable(v.want, j.diskContent()); why != nil {
 				return l, why
 			}
 			l.claims = l.claims.add(at.pool, v.finalBytes)
@@ -178,7 +178,7 @@ func (l *layout) carry(v *volume, n *node) (*store, *Reason) {
 	r, o := l.route, l.route.origin
 	from, format := r.cloned(v)
 	if !o.existing {
-		if _, why := o.node.usable(from.Name, ContentImages); why != nil {
+		if _, why := o.node.usable(from.Name, o.content); why != nil {
 			return nil, because(CauseReach, "%s cannot be cloned onto its own storage: %s", o, why.Message)
 		}
 		// A linked disk that is moved away at once is never written to.
@@ -189,7 +189,7 @@ func (l *layout) carry(v *volume, n *node) (*store, *Reason) {
 	if o.node == n {
 		return from, nil
 	}
-	to, why := n.usable(r.arrives(v), ContentImages)
+	to, why := n.usable(r.arrives(v), o.content)
 	switch {
 	case !from.Shared && (r.linked() && !v.Copied || o.existing && v.Linked):
 		return nil, because(CauseReach, "%s is on %s of %s, and a linked clone cannot leave a local storage",

@@ -2,7 +2,7 @@ package placement
 
 import "strings"
 
-// Rules are the wishes of a VM's owner about where it runs. The zero value allows any node. Node and group names are
+// Rules are what a VM's owner asks about where it runs. The zero value allows any node. Node and group names are
 // compared without regard to case or surrounding blanks.
 type Rules struct {
 	Nodes        []string // The nodes allowed. Empty means all.

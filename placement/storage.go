@@ -15,6 +15,9 @@ const (
 	ContentISO      Content = "iso"
 	ContentSnippets Content = "snippets"
 	ContentImport   Content = "import"
+
+	ContentContainerRoot     Content = "rootdir" // The volumes of containers.
+	ContentContainerTemplate Content = "vztmpl"  // The archives that containers are made from.
 )
 
 // Storage is a storage as one node sees it.
@@ -40,14 +43,14 @@ func (s *Storage) thin() bool {
 }
 
 // links reports whether a template here can have linked clones. For a third-party plugin that is not known.
-func (s *Storage) links() (can, known bool) {
+func (s *Storage) links(container bool) (can, known bool) {
 	switch s.Type {
 	case "btrfs", "lvmthin", "zfspool", "zfs", "rbd":
 		return true, true
 	case "lvm", "iscsi", "iscsidirect":
 		return false, true
 	}
-	return s.holdsFiles(), s.holdsFiles()
+	return s.holdsFiles() && !container, s.holdsFiles() // A linked file is qcow2, which a container cannot use.
 }
 
 // sends reports whether the migration of a stopped VM can carry a local volume to another storage. It converts

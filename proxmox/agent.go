@@ -218,6 +218,12 @@ type GuestOS struct {
 	Machine       string // such as "x86_64"
 }
 
+// Hostname returns the name that the guest has now. It needs VM.GuestAgent.Audit.
+func (s *AgentService) Hostname(ctx context.Context, ref VMRef) (string, error) {
+	info, err := agentQuery[map[string]flexString](ctx, s.c, http.MethodGet, ref, "get-host-name")
+	return guestText(info["host-name"]), err
+}
+
 // OSInfo describes the guest's operating system. It needs VM.GuestAgent.Audit.
 func (s *AgentService) OSInfo(ctx context.Context, ref VMRef) (GuestOS, error) {
 	info, err := agentQuery[map[string]flexString](ctx, s.c, http.MethodGet, ref, "get-osinfo")

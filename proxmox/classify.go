@@ -52,10 +52,15 @@ var wordings = []wording{
 	failed(ErrNoQuorum, `unable to open file '/etc/pve/[^']*' - Permission denied`, quorumAdvice).passing(),
 	refused(ErrLockTimeout, `can't lock file .* got timeout|got lock request timeout`,
 		"another operation holds the lock, so try again").passing(),
-	refused(ErrLocked, `(VM|CT) is locked`,
+	refused(ErrLocked, `CT is locked`,
+		"wait for that operation; if no task is running, clear the lock with `pct unlock` on the node").passing(),
+	refused(ErrLocked, `VM is locked`,
 		"wait for that operation; if no task is running, clear the lock with `qm unlock` on the node").passing(),
 	refused(ErrConflict, `checksum mismatch \(file change|detected modified configuration`, "read it again first"),
-	failed(ErrRootOnly, `(?i)only root(@pam)? (can|may)`, "this needs a password login as root@pam"),
+	failed(ErrRootOnly, `(?i)only root(@pam)? (can|may)|only (allowed|possible) for root`, "this needs a password login as root@pam"),
+	// The check of the caller's right to a bridge fails on a NIC that has none, be it the old one or the new.
+	failed(ErrRootOnly, `no sdn vnet ID specified`,
+		"give the NIC a bridge; in this version only root@pam may write, change or clone a NIC without one"),
 
 	failed(ErrNoSpace, noSpace.String(), "free some space, or choose another storage"),
 
@@ -70,7 +75,7 @@ var wordings = []wording{
 	failed(nil, `cluster filesystem not online|ipcc_send_rec\[\d+\] failed`, "check pve-cluster on that node").passing(),
 
 	missing(ObjectVM, `Configuration file '[^']*' does not exist|unable to find configuration file for VM|`+
-		`resource 'vm:\d+' does not exist in cluster`),
+		`resource '(vm|ct):\d+' does not exist in cluster`),
 	missing(ObjectStorage, `storage (ID )?'[^']*' (does not exist|is not available on node)|(?i:no such storage)`),
 	missing(ObjectPool, `pool '[^']*' does not exist`),
 	missing(ObjectSnapshot, `snapshot '[^']*' does not exist`),
@@ -100,16 +105,22 @@ var wordings = []wording{
 	refused(ErrAgentUnavailable, `QEMU guest agent is not running`,
 		"the guest may still be booting, or lack qemu-guest-agent").passing(),
 	failed(ErrAgentUnavailable, agentNoReply.String(), "").passing(),
-	refused(ErrNotRunning, `VM \d+ (is )?not running`, ""),
+	refused(ErrNotRunning, `(VM|CT) \d+ (is )?not running`, ""),
 	refused(ErrRunning, `VM \d+ already running|is running - destroy failed|if VM is running|running VM without --online`, ""),
+	refused(ErrRunning, `CT \d+ already running|container is running|the (source )?CT is running|`+
+		`(overwrite|migrate|volumes of a|clones on a) running container`, ""),
 	failed(ErrProtected, `protection mode enabled`, "turn the VM's protection off first"),
 	refused(ErrHAManaged, `used in HA resources`, "destroy it with purge, or remove it from HA first"),
-	refused(ErrHAFailed, `service '[^']*' in error state`, "set its HA state to disabled, and mend the cause first"),
+	refused(ErrHAFailed, `service '[^']*' in error state`, "set its HA state to disabled, and fix the cause first"),
 
 	failed(ErrNodeUnreachable, `can't activate storage '[^']*' on node '[^']*': command '\S*ssh|`+
 		`ssh: connect to host|node '[^']*' is not online`, "").passing(),
 	refused(ErrInvalid, `^(unexpected property '|missing value for required option '|illegal path for directory storage|`+
 		`storage does not support content type 'none')`, ""),
+	// These come from the checks before a change to a container.
+	refused(ErrInvalid, `^(unable to (delete required|(modify|delete) read-only) option|unable to shrink disk size|`+
+		`storage '[^']*' does not allow content type 'rootdir'|net\d+: MTU size '|unable to clone mountpoint ')`, ""),
+	refused(ErrUnsupported, `Linked clone feature for '[^']*' is not available`, "make a full clone"),
 	failed(ErrUnsupported, `feature is not (available|supported)|ha groups have (not )?been migrated`, ""),
 	failed(nil, `^`+exitMigrationProblems+`$`, "the VM may have moved all the same, so look where it is"),
 	// The worker is killed before it is told to begin.
@@ -141,6 +152,11 @@ func (e *Error) classify() {
 	}
 	if strings.Contains(text, "!= root@pam") {
 		e.mark(ErrRootOnly, "this needs a password login as root@pam")
+	}
+	for _, problem := range e.Fields {
+		if strings.HasPrefix(problem, "hotplug problem") {
+			e.mark(ErrHotplugFailed, "")
+		}
 	}
 	// A refused login's "no such user" is about the caller, and not about what was asked for.
 	if e.Status == http.StatusUnauthorized && strings.HasPrefix(text, "no such") {

@@ -11,20 +11,22 @@ import (
 // Client talks to one Proxmox VE cluster. It is safe for concurrent use, and is meant to be shared: its limits, its
 // task polls and what it has learnt about the nodes all belong to one Client.
 type Client struct {
-	Access    *AccessService   // the caller's permissions
-	Agent     *AgentService    // the QEMU guest agent
-	Cluster   *ClusterService  // membership and the resource list
-	Firewall  *FirewallService // the firewalls of VMs
-	HA        *HAService       // high availability
-	Nodes     *NodeService     // the hosts and their networks
-	Pools     *PoolService     // resource pools
-	Snapshots *SnapshotService // the snapshots of VMs
-	Storage   *StorageService  // storages, volumes and uploads
-	Tasks     *TaskService     // tasks and their logs
-	VMs       *VMService       // QEMU VMs and templates
+	Access     *AccessService    // the caller's permissions
+	Agent      *AgentService     // the QEMU guest agent
+	Cluster    *ClusterService   // membership and the resource list
+	Containers *ContainerService // LXC containers and their templates
+	Firewall   *FirewallService  // the firewalls of VMs
+	HA         *HAService        // high availability
+	Nodes      *NodeService      // the hosts and their networks
+	Pools      *PoolService      // resource pools
+	Snapshots  *SnapshotService  // the snapshots of VMs
+	Storage    *StorageService   // storages, volumes and uploads
+	Tasks      *TaskService      // tasks and their logs
+	VMs        *VMService        // QEMU VMs and templates
 
 	transport *transport.Client
 	log       *slog.Logger
+	hooks     hookSets
 	nodeURLs  map[string]*url.URL
 	version   memo[struct{}, Version]
 }
@@ -46,10 +48,11 @@ func (s *settings) newClient() (*Client, error) {
 	if err != nil {
 		return nil, invalidf("proxmox: %w", err)
 	}
-	c := &Client{transport: t, log: s.Logger, nodeURLs: s.nodeURLs}
+	c := &Client{transport: t, log: s.Logger, hooks: s.hooks, nodeURLs: s.nodeURLs}
 	c.Access = &AccessService{c: c}
 	c.Agent = &AgentService{c: c}
 	c.Cluster = &ClusterService{c: c}
+	c.Containers = newContainerService(c)
 	c.Firewall = &FirewallService{c: c}
 	c.HA = &HAService{c: c}
 	c.Nodes = &NodeService{c: c}

@@ -71,7 +71,11 @@ func TestEveryMethodSendsRequestsThatFitTheSchemas(t *testing.T) {
 				}
 				t.Run(name+"/"+string(version), func(t *testing.T) {
 					t.Parallel()
-					inVMLab(t, func(_ *testing.T, l vmLab) { call.check(l, serviceMethods(l.Client)[name]) },
+					lab := inVMLab
+					if strings.HasPrefix(name, "Containers.") {
+						lab = inContainerLab
+					}
+					lab(t, func(_ *testing.T, l vmLab) { call.check(l, serviceMethods(l.Client)[name]) },
 						onVersion(version), withSeedISO, withMappings, func(cfg *proxmoxtest.Config) { cfg.Pools = []string{"ci"} })
 				})
 			}
@@ -106,7 +110,7 @@ func (c sampleCall) check(l vmLab, method reflect.Value) {
 
 func sampleCalls() map[string][]sampleCall {
 	calls := vmSampleCalls()
-	for _, more := range []map[string][]sampleCall{clusterSampleCalls(), storageSampleCalls(), guardSampleCalls(), agentSampleCalls()} {
+	for _, more := range []map[string][]sampleCall{clusterSampleCalls(), storageSampleCalls(), guardSampleCalls(), agentSampleCalls(), backupSampleCalls(), containerSampleCalls()} {
 		maps.Copy(calls, more)
 	}
 	return calls
@@ -193,6 +197,7 @@ func clusterSampleCalls() map[string][]sampleCall {
 		"Access.Permissions":    slices.Concat(with(""), with("/vms/100")),
 		"Cluster.Status":        with(),
 		"Cluster.Resources":     slices.Concat(with(proxmox.ResourceOptions{}), with(proxmox.ResourceOptions{Kind: proxmox.ResourceGuests})),
+		"Cluster.LocateGuest":   with(labRunning.ID),
 		"Cluster.NextID":        with(),
 		"Cluster.IDFree":        with(200),
 		"Cluster.PCIMappings":   with(),
@@ -201,6 +206,7 @@ func clusterSampleCalls() map[string][]sampleCall {
 		"Cluster.Replications":  with(),
 		"Cluster.TagPolicy":     with(),
 		"Cluster.Tasks":         with(),
+		"Cluster.Log":           with(proxmox.ClusterLogOptions{Limit: 10}),
 		"Nodes.CPU":             with("pve2"),
 		"Nodes.CPUModels":       with("pve2"),
 		"Nodes.ThinPoolZeroing": with("pve2"),
@@ -312,11 +318,14 @@ func guardSampleCalls() map[string][]sampleCall {
 			Enabled: on, PolicyIn: "DROP", PolicyOut: "REJECT", DHCP: on, NDP: on, RouterAdv: on, MACFilter: on, IPFilter: on,
 			LogLevelIn: "info", LogLevelOut: "nolog",
 		}),
-		"Firewall.Rules":       with(labStopped),
-		"Firewall.AddRule":     with(labStopped, proxmox.FirewallRule{Direction: "out", Action: "DROP", Protocol: "icmp", ICMPType: "any"}),
-		"Firewall.EnsureRules": with(labStopped, []proxmox.FirewallRule{rule, {Group: "workers"}}),
-		"Firewall.UpdateRule":  readRule,
-		"Firewall.DeleteRule":  readRule,
+		"Firewall.Rules":             with(labStopped),
+		"Firewall.AddRule":           with(labStopped, proxmox.FirewallRule{Direction: "out", Action: "DROP", Protocol: "icmp", ICMPType: "any"}),
+		"Firewall.EnsureRules":       with(labStopped, []proxmox.FirewallRule{rule, {Group: "workers"}}),
+		"Firewall.UpdateRule":        readRule,
+		"Firewall.MoveRule":          prepared(func(l vmLab) arguments { return append(readRule[0].prepare(l), 1) }),
+		"Firewall.Groups":            with(),
+		"Firewall.DatacenterEnabled": with(),
+		"Firewall.DeleteRule":        readRule,
 	}
 }
 
@@ -327,6 +336,7 @@ func agentSampleCalls() map[string][]sampleCall {
 		"Agent.Ping":       with(labRunning),
 		"Agent.Interfaces": with(labRunning),
 		"Agent.OSInfo":     with(labRunning),
+		"Agent.Hostname":   with(labRunning),
 		"Agent.Exec":       with(labRunning, command, opts),
 		"Agent.Run":        with(labRunning, command, opts),
 		"Agent.ExecStatus": prepared(func(l vmLab) arguments {

@@ -8,8 +8,9 @@
 //	result, err := client.Tasks.Wait(ctx, task)
 //
 // A [Client] has a service for each kind of object. One method is one Proxmox operation; the few that take several
-// requests say so. [Client.Do] reaches any other endpoint with the same safety. Share one Client: it is safe for
-// concurrent use, and no goroutine of it outlives its work.
+// requests say so. The packages below [github.com/pvekit/pvekit/proxmox/api] have a method for every other endpoint, and
+// [Client.Do] reaches any path with the same safety. Share one Client: it is safe for concurrent use, and no goroutine of
+// it outlives its work.
 //
 // # Conventions
 //
@@ -64,6 +65,15 @@
 //
 // Proxmox loses uploads that one node receives for another. [StorageService.Upload] sends each where it is safe; see
 // [UploadRoute].
+//
+// # Containers
+//
+// [ContainerService] has for LXC containers what [VMService] has for VMs, with a [ContainerRef] and a [ContainerConfig].
+// Both kinds share one range of IDs, and the same errors.
+//
+// # Traces and metrics
+//
+// [WithHooks] tells of each request, retry and task. [RouteFrom] gives a round-tripper the pattern of a request's path.
 //
 // # Secrets
 //

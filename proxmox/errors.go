@@ -7,6 +7,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/pvekit/pvekit/internal/invalid"
 )
 
 // The classes of failure, for [errors.Is]. They are the same whether the failure came in a reply or ended a task,
@@ -40,7 +42,7 @@ var (
 	// ErrRootOnly means that only root@pam may do this, and not through a token. It is an ErrPermission.
 	ErrRootOnly = fmt.Errorf("%w to all but root@pam", ErrPermission)
 	// ErrInvalid means that an argument was refused, by the server (see [Error.Fields]) or before anything was sent.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = invalid.New("invalid argument")
 	// ErrUnsupported means that this version of Proxmox, or this storage, has no such operation.
 	ErrUnsupported = errors.New("not supported")
 	// ErrAgentUnavailable means that the guest agent is not configured, not running or not answering.
@@ -57,6 +59,11 @@ var (
 	// context ended, or its worker was killed. Look before repeating it.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
 )
+
+// ErrHotplugFailed means that a config update was answered with a change that the running VM did not take, which
+// [Error.Fields] names. The value may be good, but Proxmox reports it as a bad one, so the error is an [ErrInvalid] too.
+// It does not match the failure of a task, which has no fields.
+var ErrHotplugFailed = errors.New("hot-plug failed")
 
 // ObjectKind says what an [ErrNotFound] is about.
 type ObjectKind string
@@ -152,6 +159,9 @@ func Retryable(err error) bool {
 	e, ok := errors.AsType[*Error](err)
 	return ok && e.transient && !unfinished && !errors.Is(err, ErrOutcomeUnknown)
 }
+
+// IsInvalid reports whether an error is the ErrInvalid of any of the packages proxmox, disks, placement and cloudinit.
+func IsInvalid(err error) bool { return errors.Is(err, invalid.Err) }
 
 // localError is a failure that the client found by itself.
 func localError(class error, format string, args ...any) *Error {

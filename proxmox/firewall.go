@@ -13,8 +13,12 @@ import (
 // FirewallService manages the firewall of a VM. It filters only when it is enabled for the cluster, in the VM's
 // [FirewallOptions] and on the [NIC]. Changes take effect within about ten seconds, and clones inherit them.
 //
-// Proxmox does not check that the VM exists: a wrong ID reads as an empty firewall.
-type FirewallService struct{ c *Client }
+// Proxmox does not check that the VM exists: a wrong ID reads as an empty firewall. For containers, use the one in
+// [ContainerService].
+type FirewallService struct {
+	c    *Client
+	kind guestKind
+}
 
 // FirewallAction is what happens to a packet.
 type FirewallAction string
@@ -54,7 +58,7 @@ func (o *FirewallOptions) properties() []property {
 
 // Options returns the settings of the VM's firewall.
 func (s *FirewallService) Options(ctx context.Context, ref VMRef) (FirewallOptions, error) {
-	row, err := get[record](ctx, s.c, ref.path("firewall", "options"), nil)
+	row, err := get[record](ctx, s.c, s.kind.path(ref, "firewall", "options"), nil)
 	var options FirewallOptions
 	row.fill(options.properties())
 	return options, err
@@ -67,7 +71,7 @@ func (s *FirewallService) SetOptions(ctx context.Context, ref VMRef, options Fir
 	if err != nil || len(f) == 0 {
 		return err
 	}
-	return s.c.write(ctx, http.MethodPut, ref.path("firewall", "options"), f)
+	return s.c.write(ctx, http.MethodPut, s.kind.path(ref, "firewall", "options"), f)
 }
 
 func (a FirewallAction) upper() FirewallAction { return FirewallAction(strings.ToUpper(string(a))) }
@@ -101,7 +105,7 @@ type FirewallRule struct {
 	ICMPType        string // such as "echo-request"; Protocol must be ICMP
 	LogLevel        string // a syslog level such as "info", or "nolog"
 
-	// Position and Digest say where the rule was read. Only UpdateRule and DeleteRule use them.
+	// Position and Digest say where the rule was read. Only UpdateRule, MoveRule and DeleteRule use them.
 	Position int
 	Digest   string
 }
@@ -155,6 +159,18 @@ func (r FirewallRule) form() (form, error) {
 	return f.set("enable", flagText(!r.Disabled)), nil
 }
 
+// Validate checks that the rule has a direction and an action, or else a group.
+func (r FirewallRule) Validate() error {
+	_, err := r.form()
+	return err
+}
+
+// SameAs reports whether Proxmox would store two rules alike. Position and Digest do not count.
+func (r FirewallRule) SameAs(other FirewallRule) bool {
+	want, err := other.form()
+	return err == nil && r.means(want)
+}
+
 func (r FirewallRule) means(want form) bool {
 	have, err := r.form()
 	if slices.EqualFunc(have["macro"], want["macro"], strings.EqualFold) && want["macro"] != nil {
@@ -163,16 +179,16 @@ func (r FirewallRule) means(want form) bool {
 	return err == nil && maps.EqualFunc(have, want, slices.Equal)
 }
 
-func (r FirewallRule) path(ref VMRef) apiPath {
+func (s *FirewallService) rulePath(ref VMRef, r FirewallRule) apiPath {
 	if r.Digest == "" {
 		return apiPath{Err: invalidf("the firewall rule has no digest: pass one that was read with Rules")}
 	}
-	return ref.path("firewall", "rules", strconv.Itoa(r.Position))
+	return s.kind.path(ref, "firewall", "rules", strconv.Itoa(r.Position))
 }
 
 // Rules returns the VM's rules, in the order in which they are tried.
 func (s *FirewallService) Rules(ctx context.Context, ref VMRef) ([]FirewallRule, error) {
-	rows, err := get[[]record](ctx, s.c, ref.path("firewall", "rules"), nil)
+	rows, err := get[[]record](ctx, s.c, s.kind.path(ref, "firewall", "rules"), nil)
 	return convert(rows, firewallRuleOf), err
 }
 
@@ -182,7 +198,7 @@ func (s *FirewallService) AddRule(ctx context.Context, ref VMRef, rule FirewallR
 	if err != nil {
 		return err
 	}
-	return s.c.write(ctx, http.MethodPost, ref.path("firewall", "rules"), f)
+	return s.c.write(ctx, http.MethodPost, s.kind.path(ref, "firewall", "rules"), f)
 }
 
 // UpdateRule writes back a rule that was read and edited. If any rule has changed since, the error is [ErrConflict].
@@ -193,12 +209,18 @@ func (s *FirewallService) UpdateRule(ctx context.Context, ref VMRef, rule Firewa
 	}
 	keys := convert(rule.properties(), func(p property) string { return p.key })
 	f.list("delete", slices.DeleteFunc(keys, func(key string) bool { return f[key] != nil }))
-	return s.c.write(ctx, http.MethodPut, rule.path(ref), f.set("digest", rule.Digest))
+	return s.c.write(ctx, http.MethodPut, s.rulePath(ref, rule), f.set("digest", rule.Digest))
+}
+
+// MoveRule puts a rule that was read before the one that is now at a position, or last if there is none. If any rule
+// has changed since, the error is [ErrConflict].
+func (s *FirewallService) MoveRule(ctx context.Context, ref VMRef, rule FirewallRule, before int) error {
+	return s.c.write(ctx, http.MethodPut, s.rulePath(ref, rule), form{}.set("moveto", strconv.Itoa(before)).set("digest", rule.Digest))
 }
 
 // DeleteRule removes a rule that was read. If any rule has changed since, the error is [ErrConflict].
 func (s *FirewallService) DeleteRule(ctx context.Context, ref VMRef, rule FirewallRule) error {
-	return s.c.write(ctx, http.MethodDelete, rule.path(ref), form{}.set("digest", rule.Digest))
+	return s.c.write(ctx, http.MethodDelete, s.rulePath(ref, rule), form{}.set("digest", rule.Digest))
 }
 
 // EnsureRules makes the VM's rules exactly these, in this order, and only reads if they are already. Proxmox changes

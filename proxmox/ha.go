@@ -15,7 +15,12 @@ import (
 //
 // The Ensure calls create or update, write only the fields that are set and differ, and are safe to repeat, as are
 // the Delete and Remove calls. Reading needs Sys.Audit on "/", and writing Sys.Console.
-type HAService struct{ c *Client }
+//
+// The one in [Client] takes and shows VMs, and the one in [ContainerService] containers.
+type HAService struct {
+	c    *Client
+	kind guestKind
+}
 
 // HAState is what HA is asked to do with a VM.
 type HAState string
@@ -64,7 +69,8 @@ func haComment(text string) string {
 }
 
 func haResourceOf(row record) HAResource {
-	r := HAResource{VMID: serviceVMID(row.text("sid"))}
+	_, vmid, _ := strings.Cut(row.text("sid"), ":")
+	r := HAResource{VMID: intOrZero(vmid)}
 	row.fill(r.properties())
 	if r.State == "" || r.State == "enabled" {
 		r.State = HAStarted
@@ -72,21 +78,23 @@ func haResourceOf(row record) HAResource {
 	return r
 }
 
-func serviceID(vmid int) string { return "vm:" + strconv.Itoa(vmid) }
+func (k guestKind) serviceID(vmid int) string { return k.serviceType() + ":" + strconv.Itoa(vmid) }
 
-// serviceVMID gives 0 for a container.
-func serviceVMID(sid string) int { return intOrZero(strings.TrimPrefix(sid, "vm:")) }
+// serviceVMID gives 0 for a guest of the other kind.
+func (k guestKind) serviceVMID(sid string) int {
+	return intOrZero(strings.TrimPrefix(sid, k.serviceType()+":"))
+}
 
-func haResourcePath(vmid int) apiPath {
+func (s *HAService) resourcePath(vmid int) apiPath {
 	if err := checkVMID(vmid); err != nil {
 		return apiPath{Err: err}
 	}
-	return pathOf("cluster", "ha", "resources", serviceID(vmid))
+	return pathOf("cluster", "ha", "resources", s.kind.serviceID(vmid))
 }
 
 // Resources returns the VMs under HA, in the order of their IDs.
 func (s *HAService) Resources(ctx context.Context) ([]HAResource, error) {
-	rows, err := get[[]record](ctx, s.c, pathOf("cluster", "ha", "resources"), form{}.set("type", "vm"))
+	rows, err := get[[]record](ctx, s.c, pathOf("cluster", "ha", "resources"), form{}.set("type", s.kind.serviceType()))
 	resources := convert(rows, haResourceOf)
 	slices.SortFunc(resources, func(a, b HAResource) int { return cmp.Compare(a.VMID, b.VMID) })
 	return resources, err
@@ -94,7 +102,7 @@ func (s *HAService) Resources(ctx context.Context) ([]HAResource, error) {
 
 // Resource returns the HA settings of a VM, or [ErrNotFound] if it is not under HA.
 func (s *HAService) Resource(ctx context.Context, vmid int) (HAResource, error) {
-	row, err := get[record](ctx, s.c, haResourcePath(vmid), nil)
+	row, err := get[record](ctx, s.c, s.resourcePath(vmid), nil)
 	if err != nil {
 		return HAResource{}, err
 	}
@@ -107,12 +115,12 @@ func (s *HAService) EnsureResource(ctx context.Context, want HAResource) error {
 	if err = cmp.Or(checkVMID(want.VMID), err); err != nil {
 		return err
 	}
-	return s.ensure(ctx, haEntry{collection: "resources", idKey: "sid", id: serviceID(want.VMID), want: f})
+	return s.ensure(ctx, haEntry{collection: "resources", idKey: "sid", id: s.kind.serviceID(want.VMID), want: f})
 }
 
 // RemoveResource takes a VM out of HA, and on version 9 out of its rules. The VM stays as it is.
 func (s *HAService) RemoveResource(ctx context.Context, vmid int) error {
-	return unless(s.c.write(ctx, http.MethodDelete, haResourcePath(vmid), nil), ErrNotFound)
+	return unless(s.c.write(ctx, http.MethodDelete, s.resourcePath(vmid), nil), ErrNotFound)
 }
 
 // HAMigrateOptions are the optional arguments of [HAService.Migrate].
@@ -132,10 +140,10 @@ func (s *HAService) Migrate(ctx context.Context, vmid int, node string, opts HAM
 	}
 	reply, err := callOptional[struct {
 		Blocking []record `json:"blocking-resources"`
-	}](ctx, s.c, http.MethodPost, haResourcePath(vmid).Join(action), form{}.set("node", node))
+	}](ctx, s.c, http.MethodPost, s.resourcePath(vmid).Join(action), form{}.set("node", node))
 	if len(reply.Blocking) > 0 {
 		blocker := reply.Blocking[0]
-		return localError(ErrHAFailed, "HA will not move VM %d to %s: blocked by %s (%s)", vmid, node, blocker["sid"],
+		return localError(ErrHAFailed, "HA will not move %s %d to %s: blocked by %s (%s)", s.kind, vmid, node, blocker["sid"],
 			blocker["cause"])
 	}
 	return err
@@ -170,7 +178,7 @@ func (s *HAService) ensure(ctx context.Context, e haEntry) error {
 	if err != nil {
 		return err
 	}
-	update := e.update(have)
+	update := e.update(s.kind, have)
 	if len(update) == 0 {
 		return nil
 	}
@@ -197,12 +205,12 @@ func (e haEntry) creation() form {
 	return f
 }
 
-func (e haEntry) update(have record) form {
+func (e haEntry) update(kind guestKind, have record) form {
 	f := form{}
 	var cleared []string
 	for key, value := range e.want {
 		switch {
-		case canonicalHAValue(key, have.text(key)) == canonicalHAValue(key, value[0]):
+		case canonicalHAValue(kind, key, have.text(key)) == canonicalHAValue(kind, key, value[0]):
 		case clearsHAOption(key, value[0]):
 			cleared = append(cleared, key)
 		default:
@@ -212,7 +220,7 @@ func (e haEntry) update(have record) form {
 	return f.list("delete", cleared)
 }
 
-func canonicalHAValue(key, value string) string {
+func canonicalHAValue(kind guestKind, key, value string) string {
 	switch key {
 	case "state":
 		return string(haResourceOf(record{key: flexString(value)}).State)
@@ -225,7 +233,7 @@ func canonicalHAValue(key, value string) string {
 	case "nodes":
 		return priorityText(nodePriorities(value))
 	case "resources":
-		return serviceList(serviceVMIDs(value))
+		return kind.serviceList(kind.serviceVMIDs(value))
 	}
 	return value
 }

@@ -99,7 +99,7 @@ const (
 type HARule struct {
 	Name     string         // unique among the rules
 	Kind     HARuleKind     // decides which of the fields below apply
-	VMIDs    []int          // each must be an [HAResource]; containers in the rule are not shown, and are kept
+	VMIDs    []int          // each must be an [HAResource]; guests of the other kind are not shown, and are kept
 	Nodes    map[string]int // for [HAOnNodes], with their priorities; the highest is preferred
 	Strict   *bool          // for [HAOnNodes]: run nowhere else
 	Disabled *bool          // the rule is kept, and not followed
@@ -112,20 +112,22 @@ type HARule struct {
 	Problems string
 }
 
-func (r *HARule) properties() []property {
+func (r *HARule) properties(kind guestKind) []property {
 	return []property{
-		scalarProperty("resources", &r.VMIDs, serviceVMIDs, serviceList), nodesProperty(&r.Nodes),
+		scalarProperty("resources", &r.VMIDs, kind.serviceVMIDs, kind.serviceList), nodesProperty(&r.Nodes),
 		flagProperty("strict", &r.Strict), flagProperty("disable", &r.Disabled), textProperty("comment", &r.Comment),
 	}
 }
 
-func serviceVMIDs(list string) []int {
-	vmids := slices.DeleteFunc(convert(splitList(list), serviceVMID), func(vmid int) bool { return vmid == 0 })
+func (k guestKind) serviceVMIDs(list string) []int {
+	vmids := slices.DeleteFunc(convert(splitList(list), k.serviceVMID), func(vmid int) bool { return vmid == 0 })
 	slices.Sort(vmids)
 	return slices.Compact(vmids)
 }
 
-func serviceList(vmids []int) string { return strings.Join(convert(vmids, serviceID), ",") }
+func (k guestKind) serviceList(vmids []int) string {
+	return strings.Join(convert(vmids, k.serviceID), ",")
+}
 
 // haRuleKinds gives each kind's type and affinity.
 var haRuleKinds = map[HARuleKind][2]string{
@@ -134,7 +136,7 @@ var haRuleKinds = map[HARuleKind][2]string{
 	HAKeepApart:    {"resource-affinity", "negative"},
 }
 
-func haRuleOf(row record) HARule {
+func (s *HAService) ruleOf(row record) HARule {
 	r := HARule{Name: row.text("rule"), Kind: HARuleKind(row["type"]), Digest: row.text("digest")}
 	r.Problems = ruleProblems(row.text("errors"))
 	for kind, spelt := range haRuleKinds {
@@ -143,7 +145,7 @@ func haRuleOf(row record) HARule {
 			r.Kind = kind
 		}
 	}
-	row.fill(r.properties())
+	row.fill(r.properties(s.kind))
 	return r
 }
 
@@ -161,7 +163,7 @@ func ruleProblems(text string) string {
 // Rules returns the HA rules, in the order in which they were made.
 func (s *HAService) Rules(ctx context.Context) ([]HARule, error) {
 	rows, err := get[[]record](ctx, s.c, pathOf("cluster", "ha", "rules"), nil)
-	return convert(rows, haRuleOf), err
+	return convert(rows, s.ruleOf), err
 }
 
 // EnsureRule creates or updates a rule. Name and Kind are required, and VMIDs replaces the VMs that it had. Proxmox
@@ -172,13 +174,14 @@ func (s *HAService) EnsureRule(ctx context.Context, want HARule) error {
 	if !known {
 		return invalidf("HA rule %q needs a kind: HAOnNodes, HAKeepTogether or HAKeepApart", want.Name)
 	}
-	f, err := recordForm(want.properties())
+	f, err := recordForm(want.properties(s.kind))
 	if err = cmp.Or(append(convert(want.VMIDs, checkVMID), err)...); err != nil {
 		return err
 	}
 	f.set("type", spelt[0]).text("affinity", spelt[1])
 	return s.ensure(ctx, haEntry{
-		collection: "rules", idKey: "rule", id: want.Name, want: f, adjust: want.completeUpdate, encode: encodeRuleComment,
+		collection: "rules", idKey: "rule", id: want.Name, want: f, encode: encodeRuleComment,
+		adjust: func(have record, update form) error { return s.completeRuleUpdate(want, have, update) },
 	})
 }
 
@@ -189,14 +192,14 @@ func encodeRuleComment(f form) {
 	}
 }
 
-func (r HARule) completeUpdate(have record, update form) error {
+func (s *HAService) completeRuleUpdate(r HARule, have record, update form) error {
 	if update["type"] != nil {
 		return invalidf("HA rule %q is of the kind %q, which cannot become %q: remove it first", r.Name,
-			haRuleOf(have).Kind, r.Kind)
+			s.ruleOf(have).Kind, r.Kind)
 	}
 	if update["resources"] != nil {
-		containers := slices.DeleteFunc(splitList(have["resources"]), func(sid string) bool { return serviceVMID(sid) != 0 })
-		update.list("resources", append(containers, update["resources"]...))
+		otherKind := slices.DeleteFunc(splitList(have["resources"]), func(sid string) bool { return s.kind.serviceVMID(sid) != 0 })
+		update.list("resources", append(otherKind, update["resources"]...))
 	}
 	// ha-manager 5.1.2 and 5.1.3 fail an update without the resources. The digest keeps those that were read from
 	// undoing someone else's change.

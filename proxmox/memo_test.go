@@ -20,9 +20,9 @@ func TestASharedLookUpOutlivesTheCallerThatGaveUp(t *testing.T) {
 				return loads, sleep(ctx, time.Second)
 			})
 		}
-		hasty, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		short, cancel := context.WithTimeout(t.Context(), time.Millisecond)
 		defer cancel()
-		go func() { _, _ = lookUp(hasty) }()
+		go func() { _, _ = lookUp(short) }()
 		synctest.Wait()
 		for _, want := range []int{2, 2, 3} {
 			got, err := lookUp(t.Context())

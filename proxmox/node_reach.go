@@ -206,7 +206,7 @@ func (s *NodeService) probe(parent context.Context, node string, host *transport
 	return nodeWay{reason: fmt.Errorf("dial %s: %w", node, err)}
 }
 
-// doubt makes the next look for a node start afresh, after the way to it has failed.
+// doubt makes the next look for a node start anew, after the way to it has failed.
 func (s *NodeService) doubt(node string) {
 	s.finder.ways.forget(node)
 	s.finder.maps.forget(s.c.transport.Endpoint())

@@ -26,6 +26,7 @@ const userAgent = "pvekit"
 type settings struct {
 	transport.Config
 	nodeURLs map[string]*url.URL
+	hooks    hookSets
 }
 
 func defaultSettings(endpoint string) *settings {
@@ -186,7 +187,7 @@ func WithHTTPClient(hc *http.Client) Option {
 
 // WithRoundTripper wraps the client's transport, for tracing or metrics. The wrapper sees every attempt to every
 // node, before the authentication headers are added; bodies and queries are as sent. It must keep each request's
-// context and address, and must not retry. Several wrappers nest, the last outermost.
+// context and address, and must not retry. Several wrappers nest, the last outermost. See [RouteFrom] and [WithHooks].
 func WithRoundTripper(wrap func(next http.RoundTripper) http.RoundTripper) Option {
 	return func(s *settings) error {
 		inner := s.Wrap

@@ -1,10 +1,5 @@
 package proxmox
 
-import (
-	"fmt"
-	"strconv"
-)
-
 // VMRef says where a VM is. It goes stale when the VM migrates.
 type VMRef struct {
 	Node string // the node's name
@@ -12,14 +7,9 @@ type VMRef struct {
 }
 
 // String returns the reference as words, such as "VM 100 on pve1".
-func (r VMRef) String() string { return fmt.Sprintf("VM %d on %s", r.ID, r.Node) }
+func (r VMRef) String() string { return kindVM.describe(r) }
 
-func (r VMRef) path(parts ...string) apiPath {
-	if err := checkVMID(r.ID); err != nil {
-		return apiPath{Err: err}
-	}
-	return nodePath(r.Node, "qemu", strconv.Itoa(r.ID)).Join(parts...)
-}
+func (r VMRef) path(parts ...string) apiPath { return kindVM.path(r, parts...) }
 
 func checkVMID(vmid int) error {
 	if vmid < 100 || vmid > 999_999_999 {

@@ -118,10 +118,15 @@ func unless(err, harmless error) error {
 
 // unlessSays is [unless] for a failure that has no class.
 func unlessSays(err error, words string) error {
-	if e, ok := errors.AsType[*Error](err); ok && strings.Contains(e.Message, words) {
+	if says(err, words) {
 		return nil
 	}
 	return err
+}
+
+func says(err error, words string) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && strings.Contains(e.Message, words)
 }
 
 // Delete removes an empty pool with its permissions. It succeeds if there is no such pool.
@@ -135,7 +140,7 @@ type PoolVMOptions struct {
 	Move bool
 }
 
-// AddVM makes a VM a member of the pool. It succeeds if it is one already.
+// AddVM makes a VM or container a member of the pool. It succeeds if it is one already.
 func (s *PoolService) AddVM(ctx context.Context, name string, vmid int, opts PoolVMOptions) error {
 	if err := checkVMID(vmid); err != nil {
 		return err
@@ -143,7 +148,7 @@ func (s *PoolService) AddVM(ctx context.Context, name string, vmid int, opts Poo
 	return s.add(ctx, name, form{}.number("vms", vmid).flag("allow-move", opts.Move))
 }
 
-// RemoveVM takes a VM out of the pool. It succeeds if it is not a member.
+// RemoveVM takes a VM or container out of the pool. It succeeds if it is not a member.
 func (s *PoolService) RemoveVM(ctx context.Context, name string, vmid int) error {
 	if err := checkVMID(vmid); err != nil {
 		return err

@@ -16,7 +16,7 @@ type Replication struct {
 	Comment  string // free text
 }
 
-// ReplicationStatus is a job with how it has fared. A time is zero if there is none.
+// ReplicationStatus is a job with its last results. A time is zero if there is none.
 type ReplicationStatus struct {
 	Replication
 	Running  bool      // it is copying now

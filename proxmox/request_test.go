@@ -18,10 +18,10 @@ func TestNoMethodTakesAProxysAnswerForAResult(t *testing.T) {
 	mayBeNull := strings.Fields(`VMs.MakeTemplate VMs.MakeTemplateDisk VMs.Resize VMs.Revert VMs.Unlink VMs.SendKeys
 		VMs.RegenerateCloudInit Storage.DeleteVolume Storage.CreateConfig Storage.DeleteConfig Agent.WriteFile
 		HA.DeleteGroup HA.DeleteRule Firewall.SetOptions Firewall.AddRule Pools.Delete Pools.AddVM Pools.RemoveVM
-		Pools.AddStorage Pools.RemoveStorage`)
+		Pools.AddStorage Pools.RemoveStorage Containers.Interfaces`)
 	for _, body := range []string{`{"data":null}`, `{"error":"upstream","details":{"data":1}}`, `[]`} {
 		for name, calls := range sampleCalls() {
-			waits := strings.HasPrefix(name, "VMs.Wait") // until their context ends
+			waits := strings.HasPrefix(name, "VMs.Wait") || strings.HasPrefix(name, "Containers.Wait") // until their context ends
 			if calls[0].prepare != nil || waits || (body == `{"data":null}` && slices.Contains(mayBeNull, name)) {
 				continue
 			}

@@ -28,7 +28,7 @@ type ResourceOptions struct {
 	Kind ResourceKind // list only this kind
 }
 
-// Resources is the whole cluster at a glance. What the caller may not see is left out in silence, so absence proves
+// Resources is the whole cluster in one listing. What the caller may not see is left out in silence, so absence proves
 // nothing; [ClusterService.IDFree] does.
 type Resources struct {
 	Nodes    []NodeResource    // by name

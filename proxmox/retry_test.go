@@ -86,17 +86,17 @@ func TestRetriesBackOffAndEnd(t *testing.T) {
 func TestAWriteThatNeedsAFreshLookIsNotResentAfterAWait(t *testing.T) {
 	onFakeClock(t, withoutDelays(), func(t *testing.T, c *proxmoxtest.Cluster) {
 		client, once := clientOfTwo(t, c), transport.SendOnce(t.Context())
-		blip := proxmoxtest.Fault{Nth: 1, Status: 595, Message: "Connection refused"}
-		c.AddFault(blip)
+		briefFault := proxmoxtest.Fault{Nth: 1, Status: 595, Message: "Connection refused"}
+		c.AddFault(briefFault)
 		assert.True(t, proxmox.Retryable(createPool(once, client)))
 		assert.Len(t, c.Requests(), 1)
 
-		c.AddFault(blip)
+		c.AddFault(briefFault)
 		_, err := client.VMs.Destroy(t.Context(), proxmox.VMRef{Node: "pve1", ID: 9000}, proxmox.DestroyOptions{})
 		assert.True(t, proxmox.Retryable(err), "a destroy needs no SendOnce")
 		assert.Len(t, c.Requests(), 2)
 
-		c.AddFault(blip)
+		c.AddFault(briefFault)
 		_, err = client.Version(once)
 		require.NoError(t, err, "a read is resent")
 

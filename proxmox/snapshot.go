@@ -10,7 +10,10 @@ import (
 
 // SnapshotService manages the snapshots of VMs. Every disk must be on a storage and in a format that has them;
 // otherwise the task fails with [ErrUnsupported].
-type SnapshotService struct{ c *Client }
+type SnapshotService struct {
+	c    *Client
+	kind guestKind
+}
 
 // Snapshot is a saved state of a VM.
 type Snapshot struct {
@@ -28,7 +31,7 @@ const currentSnapshot = "current"
 
 // List returns the VM's snapshots, oldest first.
 func (s *SnapshotService) List(ctx context.Context, ref VMRef) ([]Snapshot, error) {
-	rows, err := get[someRows[record]](ctx, s.c, ref.path("snapshot"), nil)
+	rows, err := get[someRows[record]](ctx, s.c, s.kind.path(ref, "snapshot"), nil)
 	var parent string
 	if i := slices.IndexFunc(rows, func(row record) bool { return row["name"] == currentSnapshot }); i >= 0 {
 		parent = rows[i].text("parent")
@@ -63,7 +66,7 @@ type SnapshotOptions struct {
 // is taken, the task fails with [ErrExists].
 func (s *SnapshotService) Create(ctx context.Context, ref VMRef, name string, opts SnapshotOptions) (UPID, error) {
 	f := form{}.set("snapname", name).text("description", opts.Description).flag("vmstate", opts.Memory)
-	return s.c.startTask(ctx, http.MethodPost, ref.path("snapshot"), f)
+	return s.c.startTask(ctx, http.MethodPost, s.kind.path(ref, "snapshot"), f)
 }
 
 // RollbackOptions are the optional arguments of [SnapshotService.Rollback].
@@ -73,7 +76,7 @@ type RollbackOptions struct {
 
 // Rollback stops the VM and returns its disks and config to the snapshot. What was written since is lost.
 func (s *SnapshotService) Rollback(ctx context.Context, ref VMRef, name string, opts RollbackOptions) (UPID, error) {
-	return s.c.startTask(ctx, http.MethodPost, ref.path("snapshot", name, "rollback"), form{}.flag("start", opts.Start))
+	return s.c.startTask(ctx, http.MethodPost, s.kind.path(ref, "snapshot", name, "rollback"), form{}.flag("start", opts.Start))
 }
 
 // DeleteSnapshotOptions are the optional arguments of [SnapshotService.Delete].
@@ -83,5 +86,5 @@ type DeleteSnapshotOptions struct {
 
 // Delete removes a snapshot. The VM's present state is not touched.
 func (s *SnapshotService) Delete(ctx context.Context, ref VMRef, name string, opts DeleteSnapshotOptions) (UPID, error) {
-	return s.c.startTask(ctx, http.MethodDelete, ref.path("snapshot", name), form{}.flag("force", opts.Force))
+	return s.c.startTask(ctx, http.MethodDelete, s.kind.path(ref, "snapshot", name), form{}.flag("force", opts.Force))
 }

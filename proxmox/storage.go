@@ -14,6 +14,7 @@ type StorageService struct {
 
 	facts  memo[storageKey, StorageStatus]
 	routes memo[storageKey, uploadRoute] // to shared storage
+	listed memo[storageKey, struct{}]    // the node has lately listed a file that was uploaded for it
 	relay  chan struct{}                 // held by the one upload that is being relayed
 }
 

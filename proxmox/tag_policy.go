@@ -16,7 +16,7 @@ const (
 	TagsFree     TagMode = "free"     // any tag; the default
 	TagsList     TagMode = "list"     // those on the datacenter's list
 	TagsExisting TagMode = "existing" // those on the list, or on a guest that the caller can see
-	TagsNone     TagMode = "none"
+	TagsNone     TagMode = "none"     // no tag
 )
 
 // TagPolicy is the datacenter's rule for tags.

@@ -21,6 +21,7 @@ type TaskService struct {
 
 	mu      sync.Mutex
 	pollers map[string]*poller // by node
+	cluster clusterPoll
 }
 
 // TaskResult is the state of a task.
@@ -77,6 +78,13 @@ func (s *TaskService) Wait(ctx context.Context, upid UPID) (TaskResult, error) {
 	if err != nil {
 		return TaskResult{}, err
 	}
+	ctx, end := s.c.hooks.taskWait(ctx, upid)
+	result, err := s.await(ctx, upid)
+	end(err)
+	return result, err
+}
+
+func (s *TaskService) await(ctx context.Context, upid UPID) (TaskResult, error) {
 	exitStatus, err := s.poller(upid.Node()).wait(ctx, upid)
 	if err != nil {
 		return TaskResult{UPID: upid}, &WaitError{UPID: upid, Err: err}
@@ -128,8 +136,9 @@ func succeeded(exitStatus string) bool {
 }
 
 // result adds what the log says. The verdict stands without it, so a log that cannot be read is no error.
-func (s *TaskService) result(ctx context.Context, upid UPID, exitStatus string) (TaskResult, error) {
-	result := TaskResult{UPID: upid, Done: exitStatus != "", ExitStatus: exitStatus}
+func (s *TaskService) result(ctx context.Context, upid UPID, exitStatus string) (result TaskResult, err error) {
+	defer func() { s.c.hooks.taskEnd(ctx, result, err) }()
+	result = TaskResult{UPID: upid, Done: exitStatus != "", ExitStatus: exitStatus}
 	if !result.Done || exitStatus == exitOK {
 		return result, nil
 	}

@@ -29,8 +29,8 @@ func pollInterval(waited time.Duration) time.Duration {
 }
 
 // poller watches the awaited tasks of one node, with one request at a time. One task is asked for by its status.
-// Several share the node's task list, which also gives the exit status of those that have ended. Its goroutine runs
-// only while somebody waits.
+// Several share the node's task list, which also gives the exit status of those that have ended. While other nodes
+// have awaited tasks too, all share the cluster's list. Its goroutine runs only while somebody waits.
 type poller struct {
 	c    *Client
 	node string
@@ -59,7 +59,8 @@ type waiter struct {
 
 	// The rest is guarded by the poller's mutex.
 	due        time.Time
-	alone      bool // the list cannot settle it: it is missing there, or did not succeed
+	ownPoll    time.Time // from then on, the cluster's list will not do
+	alone      bool      // the list cannot settle it: it is missing there, or did not succeed
 	failures   int
 	exitStatus string
 	err        error // of the latest poll
@@ -83,7 +84,7 @@ func (p *poller) wait(ctx context.Context, upid UPID) (string, error) {
 		return "", err
 	}
 	now := time.Now()
-	w := &waiter{ctx: ctx, upid: upid, started: upid.Started(), since: now, due: now, done: make(chan struct{})}
+	w := &waiter{ctx: ctx, upid: upid, started: upid.Started(), since: now, due: now, ownPoll: now.Add(ownPollGap), done: make(chan struct{})}
 	p.join(w)
 	select {
 	case <-w.done:
@@ -103,11 +104,16 @@ func (p *poller) join(w *waiter) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.waiters = append(p.waiters, w)
+	p.c.Tasks.cluster.count(p.node, 1)
 	if p.run == nil {
 		p.run = &pollRun{wake: make(chan struct{}, 1), stopped: make(chan struct{})}
 		p.run.ctx, p.run.cancel = context.WithCancel(context.Background())
 		go p.loop(p.run)
 	}
+	p.wakeUp()
+}
+
+func (p *poller) wakeUp() {
 	select {
 	case p.run.wake <- struct{}{}:
 	default:
@@ -133,6 +139,7 @@ func (p *poller) leave(w *waiter) {
 func (p *poller) remove(w *waiter) {
 	if i := slices.Index(p.waiters, w); i >= 0 {
 		p.waiters = slices.Delete(p.waiters, i, i+1)
+		p.c.Tasks.cluster.count(p.node, -1)
 	}
 }
 
@@ -159,6 +166,8 @@ type round struct {
 	first   *waiter   // the most overdue
 	since   time.Time // the earliest start that the list covers; zero for a status request
 	covered map[UPID]bool
+	cluster bool              // it is a turn at the cluster's list
+	waiting []context.Context // of the waiters that a list covers
 }
 
 // next returns the round to make now, or how long to wait for one.
@@ -173,6 +182,14 @@ func (p *poller) next(run *pollRun) (*round, time.Duration) {
 	if pause := max(first.due.Sub(now), max(p.paidTo.Sub(now), 0)-pollBurst*pollGap); pause > 0 {
 		return nil, pause
 	}
+	if !slices.ContainsFunc(p.waiters, func(w *waiter) bool { return w.needsItsNode(now) }) {
+		switch taken, pause := p.c.Tasks.cluster.turn(now); {
+		case taken:
+			return &round{first: first, cluster: true}, 0
+		case pause > 0:
+			return nil, pause
+		}
+	}
 	p.paidTo = now.Add(max(p.paidTo.Sub(now), 0) + pollGap)
 	if !first.alone && !now.Before(run.noList) {
 		if r := p.listRound(first, now); len(r.covered) > 1 {
@@ -180,6 +197,10 @@ func (p *poller) next(run *pollRun) (*round, time.Duration) {
 		}
 	}
 	return &round{first: first, covered: map[UPID]bool{first.upid: true}}, 0
+}
+
+func (w *waiter) needsItsNode(now time.Time) bool {
+	return !w.due.After(now) && (w.alone || w.err != nil || !now.Before(w.ownPoll))
 }
 
 // listRound reaches back only as far as a due or a young task needs, so that one long task does not make every list
@@ -194,6 +215,7 @@ func (p *poller) listRound(first *waiter, now time.Time) *round {
 	for _, w := range p.waiters {
 		if !w.started.Before(r.since) {
 			r.covered[w.upid] = true
+			r.waiting = append(r.waiting, w.ctx)
 		}
 	}
 	return r
@@ -204,6 +226,11 @@ func (p *poller) poll(run *pollRun, r *round) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.first.ctx))
 	defer cancel()
 	defer context.AfterFunc(run.ctx, cancel)()
+	if r.cluster {
+		useful := p.c.Tasks.pollCluster(ctx)
+		p.c.Tasks.cluster.endTurn(useful || run.ctx.Err() != nil)
+		return
+	}
 	asked := time.Now()
 	if len(r.covered) == 1 {
 		state, err := getNow[taskState](ctx, p.c, r.first.upid.path("status"), nil)
@@ -211,7 +238,7 @@ func (p *poller) poll(run *pollRun, r *round) {
 		return
 	}
 	opts := TaskListOptions{Since: r.since, Limit: allTasks}
-	rows, err := getNow[[]taskRow](ctx, p.c, nodePath(p.node, "tasks"), opts.form())
+	rows, err := getNow[[]taskRow](sharedBy(ctx, r.waiting), p.c, nodePath(p.node, "tasks"), opts.form())
 	if err != nil && !Retryable(err) {
 		run.noList = asked.Add(listPause)
 		return
@@ -241,6 +268,7 @@ func (p *poller) update(run *pollRun, r *round, apply func(*waiter)) {
 	}
 	for _, w := range slices.Clone(p.waiters) {
 		if r.covered[w.upid] {
+			w.ownPoll = time.Now().Add(ownPollGap)
 			apply(w)
 		}
 	}

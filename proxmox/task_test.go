@@ -122,7 +122,7 @@ func TestAWaitThatRanOutOfTimeCanBeResumed(t *testing.T) {
 	onFakeClock(t, tasksTaking(10*time.Minute, 0), func(t *testing.T, c *proxmoxtest.Cluster) {
 		client := simtest.Client(t, c)
 		upid := beginTask(t, client, 100)
-		mend := c.AddFault(proxmoxtest.Fault{Path: pollPath, Status: 595, Message: "No route to host"})
+		removeFault := c.AddFault(proxmoxtest.Fault{Path: pollPath, Status: 595, Message: "No route to host"})
 		ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 		defer cancel()
 		result, err := client.Tasks.Wait(ctx, upid)
@@ -133,7 +133,7 @@ func TestAWaitThatRanOutOfTimeCanBeResumed(t *testing.T) {
 		unfinished, ok := errors.AsType[*proxmox.WaitError](err)
 		require.True(t, ok)
 
-		mend()
+		removeFault()
 		result, err = simtest.Client(t, c).Tasks.Wait(t.Context(), unfinished.UPID)
 		require.NoError(t, err, "no limit but the context's")
 		assert.True(t, result.Done)

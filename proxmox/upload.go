@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/taskwait"
 	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/internal/wire"
 )
@@ -50,6 +51,7 @@ type UploadProgress struct {
 const (
 	uploadAttempts  = 5
 	listingAttempts = 5
+	listedTTL       = time.Minute
 )
 
 // Upload streams a file to a storage, by the route that is safe for it (see [UploadRoute]), and blocks until the
@@ -102,6 +104,7 @@ func (u *uploader) run(ctx context.Context) error {
 			return fmt.Errorf("%d attempts failed%s: %w", attempt, route.advice(), err)
 		}
 		u.s.c.log.InfoContext(ctx, "proxmox upload will be sent again", "volume", u.volume(), "error", err)
+		u.s.c.hooks.retry(ctx, RetryInfo{Method: http.MethodPost, Route: "/nodes/{node}/storage/{storage}/upload", Err: err})
 		if cut := sleep(ctx, transport.Backoff(attempt)); cut != nil {
 			return fmt.Errorf("%w, after: %w", cut, err)
 		}
@@ -166,24 +169,13 @@ func (u *uploader) attempt(ctx context.Context, route uploadRoute, attempt int) 
 	return err
 }
 
-// awaitTask waits for as long as the task's node says that it runs. Wait alone would poll a dead node without end.
+// awaitTask waits for as long as the task's node says that it runs.
 func (u *uploader) awaitTask(ctx context.Context, upid UPID) error {
-	for {
-		while, cancel := context.WithTimeout(ctx, time.Minute)
-		_, err := u.s.c.Tasks.Wait(while, upid)
-		timedOut := while.Err() != nil && ctx.Err() == nil
-		cancel()
-		if err == nil || !timedOut {
-			return err
-		}
-		state, err := u.s.c.Tasks.Status(ctx, upid)
-		if state.Done {
-			return err
-		}
-		if err != nil {
-			return &WaitError{UPID: upid, Err: err}
-		}
+	result, err := taskwait.Until(ctx, u.s.c.Tasks, upid, func(r TaskResult) bool { return r.Done })
+	if _, ok := errors.AsType[*WaitError](err); !ok && result.UPID != "" && !result.Done { // the last poll has failed
+		return &WaitError{UPID: upid, Err: err}
 	}
+	return err
 }
 
 // explain adds what a refusal without words most likely means.
@@ -229,12 +221,19 @@ func (u *uploader) hiddenRefusal(ctx context.Context, err error) error {
 
 // confirm waits briefly for the node to list the volume, since a network file system may show it late.
 func (u *uploader) confirm(ctx context.Context) error {
+	key := storageKey{u.Node, u.Storage}
+	if transport.AttachesNext(ctx) && u.s.listed.has(key) {
+		return nil
+	}
 	path := nodePath(u.Node, "storage", u.Storage, "content")
 	req := transport.Request{Method: http.MethodGet, Params: url.Values{"content": {string(u.Content)}}}
 	for n := 1; ; n++ {
 		search := volumeSearch{id: flexString(u.volume())}
 		_, err := u.s.c.send(ctx, path, req, &search)
 		if search.found && err == nil {
+			if n == 1 { // a storage that shows files late is listed every time
+				u.s.listed.put(key, struct{}{}, listedTTL)
+			}
 			return nil
 		}
 		if err == nil && n == listingAttempts {

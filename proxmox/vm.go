@@ -12,7 +12,10 @@ import (
 )
 
 // VMService manages virtual machines. A method that returns a [UPID] has only started the work: see [TaskService.Wait].
-type VMService struct{ c *Client }
+type VMService struct {
+	c    *Client
+	kind guestKind // a container only inside [ContainerService], for the calls that both kinds share
+}
 
 // CreateOptions are the optional arguments of [VMService.Create].
 type CreateOptions struct {
@@ -120,7 +123,7 @@ type DestroyOptions struct {
 // [Retryable], check the VM again and repeat the call.
 func (s *VMService) Destroy(ctx context.Context, ref VMRef, opts DestroyOptions) (UPID, error) {
 	f := form{}.flag("purge", opts.Purge).flag("destroy-unreferenced-disks", opts.UnreferencedDisks)
-	return s.c.startTask(ctx, http.MethodDelete, ref.path(), f)
+	return s.c.startTask(ctx, http.MethodDelete, s.kind.path(ref), f)
 }
 
 // MigrateOptions are the optional arguments of [VMService.Migrate].
@@ -142,17 +145,26 @@ func (s *VMService) Migrate(ctx context.Context, ref VMRef, node string, opts Mi
 	if err := asInvalid(nodePath(node).Err); err != nil {
 		return "", err
 	}
+	storages, err := targetStorages(opts.Storage, opts.StorageMap)
+	if err != nil {
+		return "", fmt.Errorf("cannot migrate %s: %w", ref, err)
+	}
+	f := form{}.set("target", node).flag("online", opts.Online).flag("with-local-disks", opts.WithLocalDisks).
+		list("targetstorage", storages).number("bwlimit", opts.BandwidthKiBps)
+	return s.c.startTask(ctx, http.MethodPost, ref.path("migrate"), f)
+}
+
+// targetStorages lists where a migration puts local volumes: by their present storage, and then all others.
+func targetStorages(others string, byStorage map[string]string) ([]string, error) {
 	var storages []string
-	for from, to := range opts.StorageMap {
+	for from, to := range byStorage {
 		if from == "" || to == "" || strings.ContainsAny(from+to, ":,; ") {
-			return "", invalidf("cannot migrate %s: %q and %q are not both names of storages", ref, from, to)
+			return nil, invalidf("%q and %q are not both names of storages", from, to)
 		}
 		storages = append(storages, from+":"+to)
 	}
 	slices.Sort(storages)
-	f := form{}.set("target", node).flag("online", opts.Online).flag("with-local-disks", opts.WithLocalDisks).
-		list("targetstorage", append(storages, splitList(opts.Storage)...)).number("bwlimit", opts.BandwidthKiBps)
-	return s.c.startTask(ctx, http.MethodPost, ref.path("migrate"), f)
+	return append(storages, splitList(others)...), nil
 }
 
 // SendKeys presses keys on the VM's keyboard, with one request each. They have QEMU's names: "a", "ret", "shift-a",

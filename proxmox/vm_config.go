@@ -26,11 +26,15 @@ func readConfig(reply configReply, err error) (*VMConfig, error) {
 	if err != nil {
 		return nil, err
 	}
-	values := make(map[string]string, len(reply))
-	for key, value := range reply {
+	return NewVMConfig(reply.texts()), nil
+}
+
+func (r configReply) texts() map[string]string {
+	values := make(map[string]string, len(r))
+	for key, value := range r {
 		values[key] = string(value)
 	}
-	return NewVMConfig(values), nil
+	return values
 }
 
 // PendingConfig is a VM's config before and after the changes that wait for its next start.
@@ -45,13 +49,9 @@ type PendingConfig struct {
 
 // Pending returns the current values and the pending ones, from one request.
 func (s *VMService) Pending(ctx context.Context, ref VMRef) (PendingConfig, error) {
-	rows, err := get[someRows[pendingRow]](ctx, s.c, ref.path("pending"), nil)
+	current, next, err := s.c.readPending(ctx, ref.path("pending"))
 	if err != nil {
 		return PendingConfig{}, err
-	}
-	current, next := map[string]string{}, map[string]string{}
-	for _, row := range rows {
-		row.apply(current, next)
 	}
 	p := PendingConfig{Current: NewVMConfig(current), Next: NewVMConfig(next)}
 	p.Next.next = true
@@ -61,6 +61,16 @@ func (s *VMService) Pending(ctx context.Context, ref VMRef) (PendingConfig, erro
 		}
 	}
 	return p, nil
+}
+
+// readPending returns a guest's config as it is, and with its pending changes made.
+func (c *Client) readPending(ctx context.Context, p apiPath) (current, next map[string]string, err error) {
+	rows, err := get[someRows[pendingRow]](ctx, c, p, nil)
+	current, next = map[string]string{}, map[string]string{}
+	for _, row := range rows {
+		row.apply(current, next)
+	}
+	return current, next, err
 }
 
 func keysOfBoth(a, b map[string]string) []string {

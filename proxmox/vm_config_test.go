@@ -95,7 +95,7 @@ func anySetting() *rapid.Generator[[2]string] {
 	})
 }
 
-func TestNeedsRestartForetellsWhatStaysPending(t *testing.T) {
+func TestNeedsRestartPredictsWhatStaysPending(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		for seed := range 150 {
 			setting, cfg := anySetting().Example(seed), l.config(labRunning)

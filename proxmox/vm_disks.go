@@ -88,7 +88,7 @@ func (r *diskRun) apply(ctx context.Context, cfg *VMConfig, plan disks.Plan) err
 func (r *diskRun) readBack(ctx context.Context, step disks.Step, failure error) (*VMConfig, disks.Plan, error) {
 	unknown := errors.Is(failure, ErrOutcomeUnknown)
 	if unknown || errors.Is(failure, ErrLockTimeout) {
-		if err := r.awaitDiskTasks(ctx); err != nil {
+		if err := r.vms.c.awaitTasks(ctx, r.ref, "qmconfig", "qmmove", "resize"); err != nil {
 			return nil, nil, errors.Join(failure, err)
 		}
 	}
@@ -128,16 +128,16 @@ func worthAnotherLook(ctx context.Context, failure error) bool {
 		errors.Is(failure, ErrConflict) || errors.Is(failure, ErrOutcomeUnknown) || errors.Is(failure, ErrLockTimeout))
 }
 
-// awaitDiskTasks waits for the work that a lost reply or a killed process may have started. How it ends does not
+// awaitTasks waits for the work that a lost reply or a killed process may have started. How it ends does not
 // matter, as the config is read next.
-func (r *diskRun) awaitDiskTasks(ctx context.Context) error {
-	tasks, err := r.vms.c.Tasks.List(ctx, r.ref.Node, TaskListOptions{Active: true, VMID: r.ref.ID})
+func (c *Client) awaitTasks(ctx context.Context, ref VMRef, types ...string) error {
+	tasks, err := c.Tasks.List(ctx, ref.Node, TaskListOptions{Active: true, VMID: ref.ID})
 	if err != nil {
 		return err
 	}
 	for _, task := range tasks {
-		if slices.Contains([]string{"qmconfig", "qmmove", "resize"}, task.UPID.Type()) {
-			if result, err := r.vms.c.Tasks.Wait(ctx, task.UPID); !result.Done {
+		if slices.Contains(types, task.UPID.Type()) {
+			if result, err := c.Tasks.Wait(ctx, task.UPID); !result.Done {
 				return err
 			}
 		}

@@ -105,10 +105,10 @@ func (w *diskWrite) check(ctx context.Context) error {
 	return w.checkPending(ctx)
 }
 
-func (s *VMService) checkStopped(ctx context.Context, ref VMRef, step disks.Step) error {
+func (s *VMService) checkStopped(ctx context.Context, ref VMRef, step fmt.Stringer) error {
 	status, err := s.Status(ctx, ref)
 	if err == nil && status.State != VMStopped {
-		return localError(ErrRunning, "the VM is %s, so stop it first for %q", status.State, step)
+		return localError(ErrRunning, "the %s is %s, so stop it first for %q", s.kind, status.State, step)
 	}
 	return err
 }

@@ -25,31 +25,14 @@ func (s *VMService) listed(ctx context.Context) ([]GuestResource, error) {
 // Locate says which node a VM is on, even if that node is down. It returns [ErrVMGone] only on proof. Proxmox leaves
 // out of its lists what the caller may not see, so an ID that is taken but not listed gives [ErrPermission].
 func (s *VMService) Locate(ctx context.Context, vmid int) (VMRef, error) {
-	if err := checkVMID(vmid); err != nil {
+	guest, err := s.c.Cluster.locate(ctx, vmid, s.kind.String())
+	if err != nil {
 		return VMRef{}, err
 	}
-	for range 2 { // the VM may appear between the two questions
-		guests, err := s.listed(ctx)
-		if err != nil {
-			return VMRef{}, err
-		}
-		if i := slices.IndexFunc(guests, func(g GuestResource) bool { return g.VMID == vmid }); i >= 0 {
-			if guests[i].Container {
-				return VMRef{}, vmGone("%d is a container, and not a VM", vmid)
-			}
-			return guests[i].Ref(), nil
-		}
-		free, err := s.c.Cluster.IDFree(ctx, vmid)
-		if err != nil {
-			return VMRef{}, err
-		}
-		if free {
-			return VMRef{}, vmGone("VM %d does not exist on any node", vmid)
-		}
+	if guest.kind() != s.kind {
+		return VMRef{}, vmGone("%d is a %s, and not a %s", vmid, guest.kind(), s.kind)
 	}
-	e := localError(ErrPermission, "VMID %d is taken, but hidden from this caller: grant VM.Audit on it", vmid)
-	e.ACLPath, e.Privileges = fmt.Sprint("/vms/", vmid), []string{"VM.Audit"}
-	return VMRef{}, e
+	return guest.Ref(), nil
 }
 
 func vmGone(format string, args ...any) error {

@@ -7,7 +7,7 @@ import (
 )
 
 func (s *VMService) power(ctx context.Context, ref VMRef, action string, f form) (UPID, error) {
-	return s.c.startTask(ctx, http.MethodPost, ref.path("status", action), f)
+	return s.c.startTask(ctx, http.MethodPost, s.kind.path(ref, "status", action), f)
 }
 
 // wholeSeconds rounds up, so that a short time does not become "unset".

@@ -67,7 +67,7 @@ func (r vmStatusRow) status(ref VMRef) VMStatus {
 
 // Status asks the VM's node for its state. Unlike [ClusterService.Resources], it is never stale.
 func (s *VMService) Status(ctx context.Context, ref VMRef) (VMStatus, error) {
-	row, err := get[vmStatusRow](ctx, s.c, ref.path("status", "current"), nil)
+	row, err := get[vmStatusRow](ctx, s.c, s.kind.path(ref, "status", "current"), nil)
 	if err != nil {
 		return VMStatus{}, err
 	}
@@ -77,7 +77,7 @@ func (s *VMService) Status(ctx context.Context, ref VMRef) (VMStatus, error) {
 // List asks a node for its VMs and templates, in the order of their IDs. A paused VM is listed as running, and the
 // fields for the agent and HA are not set.
 func (s *VMService) List(ctx context.Context, node string) ([]VMStatus, error) {
-	rows, err := get[[]vmStatusRow](ctx, s.c, nodePath(node, "qemu"), nil)
+	rows, err := get[[]vmStatusRow](ctx, s.c, nodePath(node, s.kind.directory()), nil)
 	slices.SortFunc(rows, func(a, b vmStatusRow) int { return cmp.Compare(a.VMID, b.VMID) })
 	return convert(rows, func(r vmStatusRow) VMStatus { return r.status(VMRef{Node: node, ID: int(r.VMID)}) }), err
 }

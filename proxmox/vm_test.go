@@ -110,6 +110,7 @@ func TestAnHAMigrationThatFailsEndsTheWait(t *testing.T) {
 	inVMLab(t, func(t *testing.T, l vmLab) {
 		require.NoError(t, l.VMs.Update(l.ctx, labRunning, settingsOf(t, "scsi1", "local-lvm:1")))
 		require.NoError(t, l.cluster.SetNodeDown("pve3", true))
+		require.NoError(t, l.cluster.SetStorageOffline("local-lvm", "pve4", true)) // HA takes local disks along
 		l.done(l.VMs.Migrate(l.ctx, labRunning, "pve4", proxmox.MigrateOptions{Online: true}))
 		_, err := l.VMs.WaitNode(l.ctx, labRunning, "pve4")
 		assert.ErrorIs(t, err, proxmox.ErrHAFailed)

@@ -34,7 +34,7 @@ func (s *VMService) WaitNode(ctx context.Context, ref VMRef, node string) (VMSta
 		moving := status.HAState == "migrate" || status.HAState == "relocate"
 		if began && !moving && status.Ref.Node != node {
 			return false, localError(ErrHAFailed, "HA left %s instead of moving it to %s: see that node's task log",
-				status.Ref, node)
+				s.kind.describe(status.Ref), node)
 		}
 		began = began || moving
 		return status.Ref.Node == node && status.Lock == "" && !moving, nil
@@ -56,7 +56,7 @@ func (s *VMService) waitFor(
 			}
 			if status.HAState == "error" {
 				return status, localError(ErrHAFailed,
-					"%s is in HA's error state: set its HA state to disabled, and mend the cause", ref)
+					"%s is in HA's error state: set its HA state to disabled, and fix the cause", s.kind.describe(ref))
 			}
 		case ctx.Err() != nil:
 		case errors.Is(err, ErrVMGone), !Retryable(err) && !errors.Is(err, ErrVMNotFound):
@@ -65,7 +65,7 @@ func (s *VMService) waitFor(
 			seen = err.Error()
 		}
 		if err := sleep(ctx, pause); err != nil {
-			return last, fmt.Errorf("waiting for %s %s (last seen: %s): %w", ref, goal, seen, err)
+			return last, fmt.Errorf("waiting for %s %s (last seen: %s): %w", s.kind.describe(ref), goal, seen, err)
 		}
 	}
 }
@@ -83,7 +83,7 @@ func (v VMStatus) summary() string {
 
 // follow reads the status, and corrects ref for the next time if the VM has left its node or the node is down.
 func (s *VMService) follow(ctx context.Context, ref *VMRef) (VMStatus, error) {
-	row, err := getNow[vmStatusRow](ctx, s.c, ref.path("status", "current"), nil)
+	row, err := getNow[vmStatusRow](ctx, s.c, s.kind.path(*ref, "status", "current"), nil)
 	if errors.Is(err, ErrVMNotFound) || errors.Is(err, ErrNodeUnreachable) {
 		found, err := s.Locate(ctx, ref.ID)
 		if err != nil {

@@ -146,17 +146,24 @@ func (c *VMConfig) encode() (map[string]string, error) {
 		}
 		values[key] = value
 	}
-	for p := range bound.all() {
-		text, err := p.format(c.text[p.key])
+	errs = append(errs, bound.formatInto(values, c.text, invalidSetting))
+	return values, errors.Join(errs...)
+}
+
+// formatInto writes each field over its text in base, adds the result to values, and drops the keys that are empty.
+func (b configProperties) formatInto(values, base map[string]string, invalid func(key, format string, args ...any) error) error {
+	var errs []error
+	for p := range b.all() {
+		text, err := p.format(base[p.key])
 		if err != nil {
-			errs, text = append(errs, invalidSetting(p.key, "%v", err)), unwritable
+			errs, text = append(errs, invalid(p.key, "%v", err)), unwritable
 		}
 		if text != "" {
 			values[p.key] = cmp.Or(values[p.key], text)
 		}
 	}
 	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
-	return values, errors.Join(errs...)
+	return errors.Join(errs...)
 }
 
 const unwritable = "(invalid)"
@@ -251,7 +258,7 @@ func (c *VMConfig) Validate() error {
 	return errors.Join(errs...)
 }
 
-// configProperties are the properties of one VMConfig.
+// configProperties are the properties of one config.
 type configProperties struct {
 	single   []property
 	numbered []deviceFamily

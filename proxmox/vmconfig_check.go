@@ -57,28 +57,33 @@ func respell(key, value string) (string, string) {
 // checkSetting judges one key and its new value, which is empty for a removal. Where new versions of Proxmox add
 // choices, as for CPU and machine types, the verdict is left to the server.
 func checkSetting(key, value string) error {
-	var err error
-	switch {
-	case !configKeyPattern.MatchString(key):
-		return invalidSetting(strconv.Quote(key), "is not the name of a setting")
-	case slices.Contains(requestKeys, key):
-		err = errors.New("is a parameter of the request, and not a setting of the VM")
-	case slices.Contains(serverKeys, key):
-		err = errors.New("is written only by Proxmox itself")
-	case value == "":
-	case !utf8.ValidString(value):
-		err = errors.New("is not UTF-8 text")
-	case key == "description":
-		if n := utf8.RuneCountInString(value); n > maxDescription {
-			err = fmt.Errorf("has %d characters, and Proxmox takes %d", n, maxDescription)
-		}
-	case strings.ContainsFunc(value, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
-		err = errors.New("must not hold a line break or a control character")
-	default:
+	err := checkText(key, value)
+	if err == nil && value != "" && key != "description" {
 		err = checkValue(key, strings.TrimSpace(value))
 	}
 	if err != nil {
 		return invalidSetting(key, "%v", err)
+	}
+	return nil
+}
+
+// checkText holds for every key of a VM or a container.
+func checkText(key, value string) error {
+	switch {
+	case !configKeyPattern.MatchString(key):
+		return errors.New("is not the name of a setting")
+	case slices.Contains(requestKeys, key):
+		return errors.New("is a parameter of the request, and not a setting of the guest")
+	case slices.Contains(serverKeys, key):
+		return errors.New("is written only by Proxmox itself")
+	case !utf8.ValidString(value):
+		return errors.New("is not UTF-8 text")
+	case key == "description":
+		if n := utf8.RuneCountInString(value); n > maxDescription {
+			return fmt.Errorf("has %d characters, and Proxmox takes %d", n, maxDescription)
+		}
+	case strings.ContainsFunc(value, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }):
+		return errors.New("must not hold a line break or a control character")
 	}
 	return nil
 }
@@ -182,8 +187,14 @@ func checkRange(what, text string, lowest, highest int) error {
 }
 
 func invalidSetting(key, format string, args ...any) error {
-	problem := fmt.Sprintf(format, args...)
-	e := localError(ErrInvalid, "invalid VM setting")
+	return invalidKey(kindVM, key, fmt.Sprintf(format, args...))
+}
+
+func invalidKey(kind guestKind, key, problem string) error {
+	if !configKeyPattern.MatchString(key) {
+		key = strconv.Quote(key)
+	}
+	e := localError(ErrInvalid, "invalid %s setting", kind)
 	e.Fields = map[string]string{key: problem}
 	return e
 }

@@ -16,7 +16,7 @@ import (
 type NIC struct {
 	Model    NICModel         // unset keeps the model; a new NIC is virtio
 	MAC      net.HardwareAddr // unset keeps the address; for a new NIC Proxmox chooses one
-	Bridge   string           // a bridge or SDN vnet; without one the guest is behind QEMU's NAT
+	Bridge   string           // a bridge or SDN vnet; without one the guest is behind QEMU's NAT, which before 9.1 takes root@pam
 	VLAN     int              // 1 to 4094, or [NoVLAN]
 	Trunks   []string         // the VLANs to pass through, such as "10" or "20-29"
 	Firewall *bool            // pass its traffic through the VM's firewall
@@ -44,25 +44,31 @@ const (
 var nicModels = qemuconf.NICModels()
 
 func (n *NIC) properties() []property {
-	vlanText := func(vlan int) string {
-		if vlan == NoVLAN {
-			return ""
-		}
-		return intText(vlan)
-	}
 	return []property{
 		wordProperty("model", &n.Model),
-		scalarProperty("macaddr", &n.MAC, macOrNil,
-			func(mac net.HardwareAddr) string { return strings.ToUpper(mac.String()) }),
+		macProperty("macaddr", &n.MAC),
 		textProperty("bridge", &n.Bridge),
 		flagProperty("firewall", &n.Firewall),
 		flagProperty("link_down", &n.LinkDown),
 		intProperty("mtu", &n.MTU),
 		intProperty("queues", &n.Queues),
 		decimalProperty("rate", &n.RateMBps),
-		scalarProperty("tag", &n.VLAN, intOrZero, vlanText),
+		vlanProperty(&n.VLAN),
 		listProperty("trunks", &n.Trunks, ";"),
 	}
+}
+
+func vlanProperty(field *int) property {
+	return scalarProperty("tag", field, intOrZero, func(vlan int) string {
+		if vlan == NoVLAN {
+			return ""
+		}
+		return intText(vlan)
+	})
+}
+
+func macProperty(key string, field *net.HardwareAddr) property {
+	return scalarProperty(key, field, macOrNil, func(mac net.HardwareAddr) string { return strings.ToUpper(mac.String()) })
 }
 
 func macOrNil(text string) net.HardwareAddr {

@@ -145,15 +145,17 @@ func listProperty(key string, field *[]string, separator string) property {
 
 // compoundProperty is a key whose value is a property string. It rewrites only the options whose fields changed.
 func compoundProperty(key string, options func() []property) property {
+	return grammarOf(key).property(key, options)
+}
+
+func (g grammar) property(key string, options func() []property) property {
 	parse := func(text string) {
-		g := grammarOf(key)
 		text = g.expanded(text)
 		for _, option := range options() {
 			option.parse(g.get(text, option.key))
 		}
 	}
 	format := func(base string) (string, error) {
-		g := grammarOf(key)
 		before := g.expanded(base)
 		text := before
 		for _, option := range options() {

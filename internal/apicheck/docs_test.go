@@ -20,8 +20,8 @@ import (
 
 const root = "../.."
 
-var publicPackages = strings.Fields(`cloudinit disks placement proxmox proxmox/api proxmox/guest proxmox/provision
-	proxmox/proxmoxtest proxmox/snippets`)
+var publicPackages = strings.Fields(`cloudinit disks otelpvekit placement proxmox proxmox/api proxmox/fleet proxmox/guest
+	proxmox/inventory proxmox/provision proxmox/proxmoxtest proxmox/snippets proxmox/templates`)
 
 // documented is a package as its documentation shows it.
 type documented struct {

@@ -1,4 +1,5 @@
-// Command apigen writes the packages below proxmox/api. Run it from the root of the module:
+// Command apigen writes the packages below proxmox/api, and the transport's table of routes. Run it from the root of
+// the module:
 //
 //	go run ./internal/apigen [-check] [-drop] [VERSION=FILE ...]
 //
@@ -22,6 +23,7 @@ import (
 
 type settings struct {
 	dir         string   // of proxmox/api
+	routes      string   // the file for the table of routes; none is written if empty
 	data        string   // PVEKIT_CONFORMANCE_DATA
 	sources     []string // VERSION=FILE
 	check, drop bool
@@ -30,6 +32,7 @@ type settings struct {
 func main() {
 	s := settings{data: os.Getenv("PVEKIT_CONFORMANCE_DATA")}
 	flag.StringVar(&s.dir, "dir", filepath.Join("proxmox", "api"), "the folder of package api")
+	flag.StringVar(&s.routes, "routes", filepath.Join("internal", "transport", "routes"+generatedSuffix), "the file for the table of routes")
 	flag.BoolVar(&s.check, "check", false, "write nothing, and fail if the generated code is stale")
 	flag.BoolVar(&s.drop, "drop", false, "remove what none of the schemas has, which breaks programs that use it")
 	flag.Parse()
@@ -57,7 +60,11 @@ func run(s settings) error {
 	if err != nil {
 		return err
 	}
-	return store(s.dir, files, s.check)
+	err = store(s.dir, files, s.check)
+	if s.routes == "" {
+		return err
+	}
+	return errors.Join(err, storeRoutes(s.routes, schemas, s.check))
 }
 
 // generate returns the files by their paths below proxmox/api.

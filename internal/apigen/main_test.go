@@ -137,7 +137,7 @@ func TestTheCommittedCodeIsFreshAndTheOverlayHasNothingSpare(t *testing.T) {
 	if data == "" {
 		t.Skip("PVEKIT_CONFORMANCE_DATA is not set, so there are no API schemas")
 	}
-	require.NoError(t, run(settings{dir: "../../proxmox/api", data: data, check: true}))
+	require.NoError(t, run(settings{dir: "../../proxmox/api", routes: "../transport/routes_gen.go", data: data, check: true}))
 
 	schemas, err := loadSchemas(data, nil)
 	require.NoError(t, err)

@@ -21,6 +21,7 @@ type Config struct {
 	Wrap        func(http.RoundTripper) http.RoundTripper // may be nil
 	UserAgent   string
 	Logger      *slog.Logger
+	Observer    Observer // may be nil
 
 	Retries      int           // further attempts, beyond one for each endpoint
 	MaxInFlight  int           // for each node
@@ -116,7 +117,7 @@ type Request struct {
 	Params url.Values
 	Node   string // whose workers serve it, for the cap on requests in flight; empty for the cluster
 
-	Route  string   // the path's pattern, such as /nodes/{node}/status; may be empty
+	Route  string   // the path's pattern, such as /nodes/{node}/status; looked up if empty
 	Secret []string // parameters to keep out of errors, beside those whose names say that they are secret
 
 	NeedsData bool    // the reply is never null, so one that is came from something in between

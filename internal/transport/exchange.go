@@ -89,6 +89,7 @@ func frameBody(_ *resty.Client, req *http.Request) error {
 // exchange sends a request once, and logs it. Parameters, headers and bodies stay out of the log.
 func (c *Client) exchange(ctx context.Context, h *Host, req Request, g grant) (*Reply, error) {
 	g.noteCaller(ctx)
+	ctx, end := c.sending(ctx, h, req)
 	start := time.Now()
 	reply, failure := c.roundTrip(ctx, h, req, g)
 	attrs := []slog.Attr{
@@ -99,9 +100,11 @@ func (c *Client) exchange(ctx context.Context, h *Host, req Request, g grant) (*
 		failure.Err = redactError(failure.Err, redactor(req, g))
 		c.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "proxmox request failed",
 			append(attrs, slog.String("error", failure.Error()), slog.Bool("sent", failure.Sent))...)
+		end(nil, failure)
 		return nil, failure
 	}
 	c.cfg.Logger.LogAttrs(ctx, slog.LevelDebug, "proxmox request", append(attrs, slog.Int("status", reply.Status))...)
+	end(reply, nil)
 	return reply, nil
 }
 
@@ -140,7 +143,7 @@ func (c *Client) roundTrip(parent context.Context, h *Host, req Request, g grant
 	}
 	ctx, dog := watch(parent, c.cfg.Silence)
 	defer dog.stop()
-	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once, route: req.Route}
+	f := &flight{host: h, header: func() http.Header { return g.header }, once: req.Once, route: req.route()}
 	var body *streamBody
 	if req.Stream != nil {
 		body = req.Stream.open(dog)

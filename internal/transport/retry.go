@@ -27,6 +27,14 @@ func SendOnce(ctx context.Context) context.Context {
 	return context.WithValue(ctx, sendOnceKey{}, true)
 }
 
+type noPauseKey struct{}
+
+// NoPause returns a context under which a failed request is not sent again after a pause. It is for work in the
+// background, whose caller comes back anyway.
+func NoPause(ctx context.Context) context.Context {
+	return context.WithValue(ctx, noPauseKey{}, true)
+}
+
 var guestPath = regexp.MustCompile(`^/nodes/[^/]+/(qemu|lxc)/\d+$`)
 
 // sendsOnce holds for every destroy of a guest: its VMID may be someone else's a moment later.
@@ -62,9 +70,13 @@ func (c *Client) Do(ctx context.Context, req Request) (*Reply, error) {
 		if n == attempts || ctx.Err() != nil || !mayResend(req, reply, err, untried) {
 			return reply, err
 		}
+		if !untried && ctx.Value(noPauseKey{}) != nil {
+			return reply, err
+		}
 		if sendsOnce(ctx, req) && (!untried || err == nil || time.Since(start) > quickFailure) {
 			return reply, err
 		}
+		c.resending(ctx, req, reply, err)
 		if !untried && Sleep(ctx, Backoff(n-len(hosts))) != nil {
 			return nil, &Failure{Err: fmt.Errorf("%w, while waiting to retry after: %w", ctx.Err(), describe(reply, err))}
 		}
@@ -135,5 +147,6 @@ func (c *Client) attempt(ctx context.Context, h *Host, req Request) (*Reply, err
 			reply.renewed = true
 			return reply, nil
 		}
+		c.resending(ctx, req, reply, nil)
 	}
 }

@@ -9,18 +9,29 @@ import (
 
 // DialWebSocket upgrades a GET to req.Host. It returns the connection, or the reply that refused it, or a
 // [*Failure]. The context covers only the handshake. It is never retried: the ticket in it is good for one use.
-func (c *Client) DialWebSocket(parent context.Context, req Request) (*websocket.Conn, *Reply, error) {
+func (c *Client) DialWebSocket(ctx context.Context, req Request) (*websocket.Conn, *Reply, error) {
 	h := req.Host
-	g, refusal, err := c.auth.grant(parent, h)
+	g, refusal, err := c.auth.grant(ctx, h)
 	if err != nil {
 		return nil, nil, unsent(err)
 	}
 	if refusal != nil {
 		return nil, refusal, nil
 	}
+	ctx, end := c.sending(ctx, h, req)
+	conn, refusal, err := c.upgrade(ctx, h, req, g)
+	if conn != nil {
+		end(&Reply{Status: http.StatusSwitchingProtocols}, nil)
+		return conn, nil, nil
+	}
+	end(refusal, err)
+	return nil, refusal, err
+}
+
+func (c *Client) upgrade(parent context.Context, h *Host, req Request, g grant) (*websocket.Conn, *Reply, error) {
 	ctx, dog := watch(parent, c.cfg.Silence)
 	defer dog.stop()
-	f := &flight{host: h, header: func() http.Header { return g.header }}
+	f := &flight{host: h, header: func() http.Header { return g.header }, route: req.route()}
 	target := h.String() + apiRoot + req.Path + "?" + req.Params.Encode()
 	conn, resp, err := websocket.Dial(f.attach(ctx), target, &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
 		HTTPClient:      c.http,

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/pvekit/pvekit/internal/transport"
 )
 
 // Path is an escaped path below /api2/json, or the reason why there is none. The server unescapes a path before
@@ -71,7 +73,7 @@ func unsafeInPath(r rune) bool { return r == '/' || r == '\\' || unicode.IsContr
 // ParsePath reads the path that a caller gave to Client.Do, escaped or not.
 func ParsePath(text string) Path {
 	if strings.ContainsAny(text, "?#") || strings.Contains(text, "://") {
-		return Path{Err: errors.New("the path must be one below /api2/json, with its parameters given apart")}
+		return Path{Err: errors.New("give only the path below /api2/json, such as /cluster/resources, and put its query in params")}
 	}
 	if plain, err := url.PathUnescape(text); err == nil {
 		text = plain
@@ -96,7 +98,7 @@ func RoutePath(route string, args ...string) Path {
 		switch {
 		case i == 1 && parts[0] == "nodes":
 			p = NodePath(args[0])
-		case i == len(parts)-1 && (part == "{volume}" || part == "{cidr}"): // the server joins what follows
+		case i == len(parts)-1 && transport.TakesSlashes(part):
 			p = p.JoinSlashed(args[0])
 		default:
 			p = p.Join(args[0])

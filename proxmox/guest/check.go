@@ -37,9 +37,9 @@ const checkCommandTime = 10 * time.Second
 // for which see [proxmox.Retryable].
 //
 // It does not wait for the guest. Proxmox takes 3 s to find an agent silent, and where cloud-init's files cannot be
-// read, `cloud-init status` is given 10 s.
+// read, `cloud-init status` is given 10 s. A port is given 1 s. A [Poller] waits for neither the agent nor the command.
 func Check(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef, want Conditions) (Report, error) {
-	return target{client, ref, checkCommandTime}.check(ctx, want)
+	return newTarget(client, ref, checkCommandTime).check(ctx, want)
 }
 
 // target is a VM under inspection.
@@ -47,6 +47,28 @@ type target struct {
 	client      *proxmox.Client
 	ref         proxmox.VMRef
 	commandTime time.Duration
+	// askAgent is the first request to the agent, which is the one that finds it silent.
+	askAgent func(ctx context.Context, uptime time.Duration) ([]proxmox.GuestInterface, error)
+	// lookIn runs the requests that follow its answer. Looks of the same topic read the same things.
+	lookIn func(ctx context.Context, topic string, read func(context.Context) finding) finding
+}
+
+// finding is what a look into the guest has found.
+type finding struct {
+	cloudInit CloudInit
+	output    Output
+	waiting   string
+	err       error
+}
+
+func newTarget(client *proxmox.Client, ref proxmox.VMRef, commandTime time.Duration) target {
+	return target{
+		client: client, ref: ref, commandTime: commandTime,
+		askAgent: func(ctx context.Context, _ time.Duration) ([]proxmox.GuestInterface, error) {
+			return client.Agent.Interfaces(ctx, ref)
+		},
+		lookIn: func(ctx context.Context, _ string, read func(context.Context) finding) finding { return read(ctx) },
+	}
 }
 
 func (t target) check(ctx context.Context, want Conditions) (Report, error) {
@@ -76,10 +98,18 @@ func (t target) check(ctx context.Context, want Conditions) (Report, error) {
 			return report, err
 		}
 	}
-	if want.Probe != nil {
+	return want.checkFromOutside(ctx, report)
+}
+
+// checkFromOutside checks the port and the probe, which come last.
+func (c Conditions) checkFromOutside(ctx context.Context, report Report) (Report, error) {
+	if report.Waiting = c.closedPort(ctx, report.Addresses); report.Waiting != "" {
+		return report, ctx.Err()
+	}
+	if c.Probe != nil {
 		report.Waiting = "the probe to succeed"
-		if ok, err := want.Probe(ctx, report); err != nil {
-			return report, &probeError{t.ref, err}
+		if ok, err := c.Probe(ctx, report); err != nil {
+			return report, &probeError{report.VM, err}
 		} else if !ok {
 			return report, nil
 		}
@@ -111,32 +141,44 @@ func (t target) checkInside(ctx context.Context, want Conditions, report *Report
 		return err
 	case !agentEnabled(cfg):
 		return fmt.Errorf("%v: %w; set agent=1 in its config, then stop and start it", t.ref, ErrAgentDisabled)
-	case want.Address != "" && len(cfg.NICs) == 0:
+	case (want.Address != "" || want.asksForAddresses()) && len(cfg.NICs) == 0:
 		return &CannotTellError{t.ref, "it has an address", "the VM has no NIC"}
 	}
 	// Listing the interfaces does for a ping too: even a refusal shows that the agent is there.
-	interfaces, err := t.client.Agent.Interfaces(ctx, t.ref)
+	interfaces, err := t.askAgent(ctx, report.Uptime)
 	switch {
 	case errors.Is(err, proxmox.ErrAgentUnavailable) && want.readsFiles():
 		return t.mayReadFiles(ctx)
-	case refused(err) && want.Address != "":
+	case refused(err) && (want.Address != "" || want.asksForAddresses()):
 		return &CannotTellError{t.ref, "it has an address", "its agent refuses to list the interfaces"}
 	case err != nil && !refused(err):
 		return unlessSilent(err)
 	}
 	report.Addresses = addressesOf(cfg, interfaces)
-	waiting, err := t.checkBootstrap(ctx, want, report)
-	report.Waiting = cmp.Or(waiting, want.Address.missing(report.Addresses))
-	return unlessSilent(err) // the guest may be busy, or rebooting
+	found := t.lookAtBootstrap(ctx, want)
+	report.CloudInit, report.Waiting = found.cloudInit, cmp.Or(found.waiting, want.Address.missing(report.Addresses))
+	return unlessSilent(found.err) // the guest may be busy, or rebooting
 }
 
-// checkBootstrap checks cloud-init and the files, and returns what is still awaited. cloud-init is read first, so a
+func (t target) lookAtBootstrap(ctx context.Context, want Conditions) finding {
+	if !want.readsFiles() && want.Hostname == "" {
+		return finding{}
+	}
+	want.Files = slices.Clone(want.Files) // the look may outlast the call
+	topic := fmt.Sprintf("%t %t %q %q", want.CloudInit, want.FilesFromCloudInit, want.Hostname, want.Files)
+	return t.lookIn(ctx, topic, func(ctx context.Context) (found finding) {
+		found.waiting, found.err = t.checkBootstrap(ctx, want, &found.cloudInit)
+		return found
+	})
+}
+
+// checkBootstrap checks cloud-init, the host name and the files, and returns what is still awaited. cloud-init is read first, so a
 // file that is missing after it has finished was really not written.
-func (t target) checkBootstrap(ctx context.Context, want Conditions, report *Report) (string, error) {
+func (t target) checkBootstrap(ctx context.Context, want Conditions, seen *CloudInit) (string, error) {
 	if want.needsCloudInit() {
 		const waiting = "cloud-init to finish"
 		state, err := t.cloudInit(ctx)
-		report.CloudInit = state
+		*seen = state
 		switch {
 		case err != nil:
 			return waiting, err
@@ -151,6 +193,9 @@ func (t target) checkBootstrap(ctx context.Context, want Conditions, report *Rep
 		case !state.State.Finished():
 			return waiting, nil
 		}
+	}
+	if waiting, err := t.otherHostname(ctx, want.Hostname); waiting != "" {
+		return waiting, err
 	}
 	for _, path := range want.Files {
 		exists, err := t.exists(ctx, path)

@@ -17,7 +17,7 @@ import (
 )
 
 func TestCheckSaysWhatIsStillAwaited(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		for _, want := range []string{"the guest agent to answer", "cloud-init to finish", ""} {
 			before := time.Now()
 			report, err := w.check(everything)
@@ -34,7 +34,7 @@ func TestCheckSaysWhatIsStillAwaited(t *testing.T) {
 func TestZeroConditionsAskOnlyThatTheVMRuns(t *testing.T) {
 	assert.True(t, guest.Conditions{}.IsZero())
 	for _, stopped := range []bool{false, true} {
-		scene{stopped: stopped, config: map[string]string{"agent": ""}}.play(t, func(w world) {
+		setup{stopped: stopped, config: map[string]string{"agent": ""}}.play(t, func(w world) {
 			report, err := w.check(guest.Conditions{})
 			require.NoError(w, err)
 			assert.Equal(w, !stopped, report.Ready)
@@ -64,7 +64,7 @@ func TestScriptedOutcomes(t *testing.T) {
 	} {
 		for _, blocked := range [][]string{nil, {"guest-file-open"}} {
 			t.Run(fmt.Sprint(o, blocked), func(t *testing.T) {
-				scene{guest: proxmoxtest.Guest{Outcome: o, Blocked: blocked}}.play(t, func(w world) {
+				setup{guest: proxmoxtest.Guest{Outcome: o, Blocked: blocked}}.play(t, func(w world) {
 					time.Sleep(bootTime)
 					report, err := w.check(everything)
 					assert.ErrorIs(w, err, want.err)
@@ -90,7 +90,7 @@ func TestGuestsThatCannotTellAreStillReadyByAddress(t *testing.T) {
 func TestCloudInitThatIsSwitchedOffIsNoFailure(t *testing.T) {
 	for path, text := range map[string]string{"/etc/cloud/cloud-init.disabled": "", "/proc/cmdline": "ro cloud-init=disabled"} {
 		g := proxmoxtest.Guest{Outcome: proxmoxtest.GuestNoSeed, Files: map[string]string{path: text}}
-		scene{guest: g}.play(t, func(w world) {
+		setup{guest: g}.play(t, func(w world) {
 			time.Sleep(bootTime)
 			_, err := w.check(everything)
 			assert.Contains(w, as[*guest.CannotTellError](w, err).Reason, "switched off")
@@ -102,7 +102,7 @@ func TestSlowStatusCommandDoesNotHoldUpACheck(t *testing.T) {
 	g := proxmoxtest.Guest{Blocked: []string{"guest-file-open"}, Exec: func([]string, []byte) (proxmoxtest.GuestCommand, bool) {
 		return proxmoxtest.GuestCommand{Stdout: "status: done\n", Time: 43 * time.Second}, true
 	}}
-	scene{guest: g}.play(t, func(w world) {
+	setup{guest: g}.play(t, func(w world) {
 		time.Sleep(bootTime)
 		report, err := w.check(everything)
 		require.NoError(w, err)
@@ -119,7 +119,7 @@ func TestAddressesAreMatchedToNICsByMAC(t *testing.T) {
 		"net0": {netip.MustParsePrefix("169.254.7.7/16")},
 		"net1": {netip.MustParsePrefix("2001:db8::7/64")},
 	}}
-	scene{guest: g, config: map[string]string{"net1": "virtio=BC:24:11:00:00:02,bridge=vmbr0"}}.play(t, func(w world) {
+	setup{guest: g, config: map[string]string{"net1": "virtio=BC:24:11:00:00:02,bridge=vmbr0"}}.play(t, func(w world) {
 		time.Sleep(bootTime)
 		for family, waiting := range map[guest.Family]string{
 			guest.IPv4: "an IPv4 address", guest.DualStack: "an IPv4 address", guest.IPv6: "", guest.AnyFamily: "",
@@ -135,7 +135,7 @@ func TestAddressesAreMatchedToNICsByMAC(t *testing.T) {
 }
 
 func TestContainerInterfacesWithoutAnAddressDoNotDelay(t *testing.T) {
-	scene{guest: proxmoxtest.Guest{Containers: true}}.play(t, func(w world) {
+	setup{guest: proxmoxtest.Guest{Containers: true}}.play(t, func(w world) {
 		_, err := w.wait(guest.Conditions{Address: guest.IPv4})
 		require.NoError(w, err)
 		assert.Less(w, w.elapsed(), bootTime)
@@ -143,7 +143,7 @@ func TestContainerInterfacesWithoutAnAddressDoNotDelay(t *testing.T) {
 }
 
 func TestAnAddressThatCanNeverBeSeenIsReportedAtOnce(t *testing.T) {
-	for _, s := range []scene{
+	for _, s := range []setup{
 		{config: map[string]string{"net0": ""}},
 		{guest: proxmoxtest.Guest{Blocked: []string{"guest-network-get-interfaces"}}},
 	} {
@@ -160,7 +160,7 @@ func TestFilesAreAwaited(t *testing.T) {
 	marker := guest.Conditions{Files: []string{guest.ClusterAPIMarker}}
 	for _, blocked := range [][]string{nil, {"guest-file-open"}} {
 		g := proxmoxtest.Guest{Files: map[string]string{guest.ClusterAPIMarker: "success"}, Blocked: blocked}
-		scene{guest: g}.play(t, func(w world) {
+		setup{guest: g}.play(t, func(w world) {
 			time.Sleep(bootTime / 2)
 			report, err := w.check(marker)
 			require.NoError(w, err)
@@ -176,7 +176,7 @@ func TestFilesAreAwaited(t *testing.T) {
 }
 
 func TestMissingMarkerShowsTheFailureThatCloudInitHides(t *testing.T) {
-	scene{guest: proxmoxtest.Guest{Output: "kubeadm join failed"}}.play(t, func(w world) {
+	setup{guest: proxmoxtest.Guest{Output: "kubeadm join failed"}}.play(t, func(w world) {
 		report, err := w.wait(guest.Conditions{Files: []string{guest.ClusterAPIMarker}, FilesFromCloudInit: true})
 		failure := as[*guest.FailedError](w, err)
 		assert.Equal(w, guest.CloudInitDone, report.CloudInit.State)
@@ -188,7 +188,7 @@ func TestMissingMarkerShowsTheFailureThatCloudInitHides(t *testing.T) {
 }
 
 func TestProbeRunsLastAndItsErrorEndsTheWait(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		want, calls := everything, 0
 		want.Probe = func(_ context.Context, report guest.Report) (bool, error) {
 			assert.Equal(w, guest.CloudInitDone, report.CloudInit.State)
@@ -209,7 +209,7 @@ func TestProbeRunsLastAndItsErrorEndsTheWait(t *testing.T) {
 
 func TestAgentThatIsNotEnabledIsReportedAtOnce(t *testing.T) {
 	for _, agent := range []string{"", "0", "enabled=0,fstrim_cloned_disks=1"} {
-		scene{config: map[string]string{"agent": agent}}.play(t, func(w world) {
+		setup{config: map[string]string{"agent": agent}}.play(t, func(w world) {
 			_, err := w.wait(everything)
 			assert.ErrorIs(w, err, guest.ErrAgentDisabled)
 			assert.Zero(w, w.elapsed())
@@ -218,7 +218,7 @@ func TestAgentThatIsNotEnabledIsReportedAtOnce(t *testing.T) {
 }
 
 func TestMissingPrivilegeIsReportedBeforeTheGuestHasBooted(t *testing.T) {
-	for missing, s := range map[string]scene{
+	for missing, s := range map[string]setup{
 		"VM.GuestAgent.Audit":    {privileges: []string{"VM.Audit"}},
 		"VM.GuestAgent.FileRead": {privileges: []string{"VM.Audit", "VM.GuestAgent.Audit"}},
 		"VM.Monitor": {
@@ -242,7 +242,7 @@ func TestReadingFilesIsPrivilegeEnough(t *testing.T) {
 		proxmoxtest.GuestNoSeed:       guest.ErrFailed,
 		proxmoxtest.GuestNoCloudInit:  guest.ErrCannotTell,
 	} {
-		scene{guest: proxmoxtest.Guest{Outcome: o}, privileges: least}.play(t, func(w world) {
+		setup{guest: proxmoxtest.Guest{Outcome: o}, privileges: least}.play(t, func(w world) {
 			_, err := w.wait(everything)
 			assert.ErrorIs(w, err, want, o)
 		})
@@ -251,7 +251,7 @@ func TestReadingFilesIsPrivilegeEnough(t *testing.T) {
 
 func TestConditionsThatCannotBeMetAreRefused(t *testing.T) {
 	require.NoError(t, guest.Conditions{Files: []string{"/run/a b", `C:\done.txt`}, Address: guest.IPv6}.Validate())
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		for _, want := range []guest.Conditions{
 			{Address: "inet"}, {FilesFromCloudInit: true}, {Files: []string{""}}, {Files: []string{"done"}},
 			{Files: []string{"/run/done\r\n"}}, {Files: []string{"/run/done "}}, {Files: []string{"/run/"}}, {Files: []string{"/run/é"}},
@@ -270,7 +270,7 @@ func TestAGarbledOrRefusedAgentCallThatPassesIsNoVerdict(t *testing.T) {
 		"Agent error: Command guest-network-get-interfaces has been disabled: the agent is in frozen state",
 		"Agent error: Command guest-network-get-interfaces has been disabled: the command is not allowed", // thawed since
 	} {
-		scene{}.play(t, func(w world) {
+		setup{}.play(t, func(w world) {
 			time.Sleep(2 * bootTime)
 			w.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/agent/network-get-interfaces", Nth: 1, Message: message})
 			_, err := w.wait(everything)
@@ -282,7 +282,7 @@ func TestAGarbledOrRefusedAgentCallThatPassesIsNoVerdict(t *testing.T) {
 
 func TestAGuestThatIsFrozenForABackupIsAwaited(t *testing.T) {
 	for _, oldAgent := range []bool{false, true} {
-		scene{guest: proxmoxtest.Guest{OldAgent: oldAgent}}.play(t, func(w world) {
+		setup{guest: proxmoxtest.Guest{OldAgent: oldAgent}}.play(t, func(w world) {
 			time.Sleep(2 * bootTime)
 			for _, step := range []string{"freeze", "thaw"} {
 				require.NoError(w, w.client.Do(w.Context(), "POST", "/nodes/pve2/qemu/100/agent/fsfreeze-"+step, nil, nil))

@@ -12,7 +12,7 @@ import (
 )
 
 // Conditions says what ready means. All that are set must hold. The zero value asks only that the VM runs.
-// All but Probe need the QEMU guest agent.
+// All need the QEMU guest agent, except Probe, and Port beside a PortAddress.
 type Conditions struct {
 	// Agent asks that the guest agent answers. That proves little: it also answers when cloud-init has failed.
 	Agent bool
@@ -27,6 +27,13 @@ type Conditions struct {
 	// has finished is a failure, not something to wait for. That catches what cloud-init hides: only the last runcmd
 	// entry decides its status. It implies CloudInit. Files under /run do not survive a reboot.
 	FilesFromCloudInit bool
+	// Hostname asks that the guest has this host name, up to the first dot and in any letter case. That shows that a
+	// system without cloud-init has read its seed. Windows may cut it to 15 characters.
+	Hostname string
+	// Port asks that the guest accepts a TCP connection from this process, as Talos does on 50000. Nothing is sent.
+	Port uint16
+	// PortAddress is where to connect. Without it, any of the addresses that the agent reports will do.
+	PortAddress netip.Addr
 	// Probe is the caller's own test, run once all else holds. It returns false for "not yet". An error ends the wait.
 	Probe func(ctx context.Context, report Report) (bool, error) `json:"-"`
 }
@@ -35,7 +42,7 @@ type Conditions struct {
 const ClusterAPIMarker = "/run/cluster-api/bootstrap-success.complete"
 
 // IsZero reports whether c asks for nothing beyond a running VM.
-func (c Conditions) IsZero() bool { return !c.needsAgent() && c.Probe == nil }
+func (c Conditions) IsZero() bool { return !c.needsAgent() && c.Probe == nil && c.Port == 0 }
 
 // An absolute Unix or Windows path that Proxmox can hand to the agent.
 var guestPath = regexp.MustCompile(`^(?:/|[A-Za-z]:[\\/])[ -~]*[!-~]$`)
@@ -57,10 +64,17 @@ func (c Conditions) Validate() error {
 	if c.FilesFromCloudInit && len(c.Files) == 0 {
 		invalid("FilesFromCloudInit is set, but Files is empty")
 	}
+	if c.PortAddress.IsValid() && (c.Port == 0 || c.PortAddress.IsUnspecified()) {
+		invalid("PortAddress must be the guest's own address, and needs a Port")
+	}
 	return errors.Join(errs...)
 }
 
-func (c Conditions) needsAgent() bool { return c.Agent || c.Address != "" || c.readsFiles() }
+func (c Conditions) needsAgent() bool {
+	return c.Agent || c.Address != "" || c.readsFiles() || c.Hostname != "" || c.asksForAddresses()
+}
+
+func (c Conditions) asksForAddresses() bool { return c.Port != 0 && !c.PortAddress.IsValid() }
 
 func (c Conditions) readsFiles() bool { return c.needsCloudInit() || len(c.Files) > 0 }
 

@@ -36,14 +36,18 @@ const reattachPause = 2 * time.Second
 // It cannot fail. Without a serial port, the VM.Console privilege or a server that lets tokens in, it sees nothing, and
 // a diagnosis says why. While it listens, nobody else gets output from that port, and the VM has a "vncproxy" task.
 func Watch(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef) *Console {
-	c := &Console{
-		target: target{client, ref, checkCommandTime}, screen: &screen{},
-		failed: make(chan struct{}), done: make(chan struct{}),
-	}
+	c := newConsole(client, ref)
 	ctx, c.stop = context.WithCancel(ctx)
 	stream, again := c.attach(ctx)
 	go c.listen(ctx, stream, again)
 	return c
+}
+
+func newConsole(client *proxmox.Client, ref proxmox.VMRef) *Console {
+	return &Console{
+		target: newTarget(client, ref, checkCommandTime), screen: &screen{},
+		failed: make(chan struct{}), done: make(chan struct{}),
+	}
 }
 
 // attach returns the stream, or nil and whether it is worth trying again.
@@ -117,20 +121,20 @@ func (c *Console) setTrouble(why string) {
 	c.trouble = why
 }
 
-// sighting is what a console has shown so far.
-type sighting struct {
+// consoleState is what a console has shown so far.
+type consoleState struct {
 	cause   Cause
 	text    Output
 	trouble string
 }
 
-func (c *Console) sighting() sighting {
+func (c *Console) consoleState() consoleState {
 	if c == nil {
-		return sighting{trouble: "it was not watched"}
+		return consoleState{trouble: "it was not watched"}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return sighting{c.screen.cause, c.screen.text(), c.trouble}
+	return consoleState{c.screen.cause, c.screen.text(), c.trouble}
 }
 
 // Failed returns a channel that is closed when the console has shown a failure.
@@ -149,8 +153,8 @@ func (c *Console) Failure(ctx context.Context) error {
 	default:
 		return nil
 	}
-	diagnosis := c.explain(ctx, c.sighting().cause)
-	seen := c.sighting() // by now with the lines that followed
+	diagnosis := c.explain(ctx, c.consoleState().cause)
+	seen := c.consoleState() // by now with the lines that followed
 	return &FailedError{VM: c.ref, Cause: seen.cause, Output: seen.text, Diagnosis: diagnosis}
 }
 

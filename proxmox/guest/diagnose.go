@@ -20,7 +20,7 @@ type DiagnoseOptions struct {
 // has shown, and inside the guest if its agent answers. It cannot fail: what it could not read is in
 // [Diagnosis.Unchecked].
 func Diagnose(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef, opts DiagnoseOptions) Diagnosis {
-	return target{client, ref, checkCommandTime}.diagnose(ctx, opts.Console, agentUnknown)
+	return newTarget(client, ref, checkCommandTime).diagnose(ctx, opts.Console, agentUnknown)
 }
 
 // agentHistory is what a wait has learnt of the agent.
@@ -34,27 +34,27 @@ const (
 	agentHasAnswered
 )
 
-// inquiry is a diagnosis in the making.
-type inquiry struct {
+// diagnoser builds a diagnosis.
+type diagnoser struct {
 	target
 	Diagnosis
 	cfg   *proxmox.VMConfig
 	agent agentHistory
 }
 
-func (q *inquiry) see(cause Cause, format string, args ...any) {
+func (q *diagnoser) see(cause Cause, format string, args ...any) {
 	q.Seen = append(q.Seen, Clue{cause, fmt.Sprintf(format, args...)})
 }
 
-func (q *inquiry) guess(cause Cause, format string, args ...any) {
+func (q *diagnoser) guess(cause Cause, format string, args ...any) {
 	q.Guessed = append(q.Guessed, Clue{cause, fmt.Sprintf(format, args...)})
 }
 
-func (q *inquiry) skip(what string, why any) {
+func (q *diagnoser) skip(what string, why any) {
 	q.Unchecked = append(q.Unchecked, fmt.Sprintf("%s, because %v", what, why))
 }
 
-func (q *inquiry) readConfig(ctx context.Context) bool {
+func (q *diagnoser) readConfig(ctx context.Context) bool {
 	cfg, err := q.client.VMs.Config(ctx, q.ref)
 	if q.cfg = cfg; err != nil {
 		q.skip("the VM's config", err)
@@ -64,7 +64,7 @@ func (q *inquiry) readConfig(ctx context.Context) bool {
 
 // explain looks for what may lie behind a failure that is already known.
 func (t target) explain(ctx context.Context, cause Cause) Diagnosis {
-	q := &inquiry{target: t}
+	q := &diagnoser{target: t}
 	if !q.readConfig(ctx) {
 		return q.Diagnosis
 	}
@@ -77,8 +77,8 @@ func (t target) explain(ctx context.Context, cause Cause) Diagnosis {
 }
 
 func (t target) diagnose(ctx context.Context, console *Console, agent agentHistory) Diagnosis {
-	q := &inquiry{target: t, agent: agent}
-	seen := console.sighting()
+	q := &diagnoser{target: t, agent: agent}
+	seen := console.consoleState()
 	if q.Output = seen.text; seen.cause != "" {
 		q.see(seen.cause, "%s", seen.cause.failure())
 	}
@@ -120,26 +120,26 @@ func halted(status proxmox.VMStatus) bool {
 	return powerOf(status) == CauseIOError || status.QEMUState == "internal-error"
 }
 
-func (q *inquiry) lookAtPower(status proxmox.VMStatus) {
+func (q *diagnoser) lookAtPower(status proxmox.VMStatus) {
 	switch cause := powerOf(status); cause {
 	case CauseStopped:
 		q.see(cause, "the VM is stopped")
 	case CauseIOError:
-		q.see(cause, "QEMU paused the VM on an I/O error; mend or free its storage, then resume it")
+		q.see(cause, "QEMU paused the VM on an I/O error; repair or free its storage, then resume it")
 	case CausePaused:
 		q.see(cause, "the VM is paused, in QEMU's state %q", status.QEMUState)
 	}
 }
 
 // lookInside reports whether the agent answers.
-func (q *inquiry) lookInside(ctx context.Context, uptime time.Duration) bool {
+func (q *diagnoser) lookInside(ctx context.Context, uptime time.Duration) bool {
 	if !agentEnabled(q.cfg) {
 		q.see(CauseAgentDisabled, "the VM's config does not enable the guest agent (agent=1)")
 		return false
 	}
 	interfaces, err := []proxmox.GuestInterface(nil), proxmox.ErrAgentUnavailable
 	if q.agent != agentNeverAnswered {
-		interfaces, err = q.client.Agent.Interfaces(ctx, q.ref)
+		interfaces, err = q.askAgent(ctx, uptime)
 	}
 	switch {
 	case errors.Is(err, proxmox.ErrAgentUnavailable):
@@ -157,8 +157,9 @@ func (q *inquiry) lookInside(ctx context.Context, uptime time.Duration) bool {
 	return true
 }
 
-func (q *inquiry) lookAtCloudInit(ctx context.Context) {
-	state, err := q.cloudInit(ctx)
+func (q *diagnoser) lookAtCloudInit(ctx context.Context) {
+	found := q.lookIn(ctx, diagnosisTopic, q.readCloudInit)
+	state := found.cloudInit
 	switch state.State {
 	case CloudInitFailed:
 		q.see(CauseCloudInit, "%s", describeFailure(state.Stage, state.Module))
@@ -169,24 +170,34 @@ func (q *inquiry) lookAtCloudInit(ctx context.Context) {
 	case CloudInitNoSeed:
 		q.see(CauseNoSeed, "%s", CauseNoSeed.failure())
 		q.explainNoSeed()
-		return
 	case CloudInitUnknown:
 		q.skip("cloud-init", state.Reason)
-		return
 	case "":
-		q.skip("cloud-init", err)
-		return
+		q.skip("cloud-init", found.err)
+	}
+	if found.output != "" {
+		q.Output = found.output
+	}
+}
+
+const diagnosisTopic = "diagnosis"
+
+// readCloudInit reads cloud-init's state, and its log if it has run.
+func (t target) readCloudInit(ctx context.Context) finding {
+	state, err := t.cloudInit(ctx)
+	found := finding{cloudInit: state, err: err}
+	if state.State == "" || state.State == CloudInitNoSeed || state.State == CloudInitUnknown {
+		return found
 	}
 	if state.State != CloudInitFailed {
 		state.Stage = "" // the whole log's end says more than one stage's
 	}
-	if output := q.outputOf(ctx, state); output != "" {
-		q.Output = output
-	}
+	found.output = t.outputOf(ctx, state)
+	return found
 }
 
 // explainSilence guesses at a VM that runs, whose console shows no failure, and whose agent gives no sign.
-func (q *inquiry) explainSilence(ctx context.Context, seen sighting) {
+func (q *diagnoser) explainSilence(ctx context.Context, seen consoleState) {
 	booted := strings.Contains(seen.text.Reveal(), " login:")
 	if booted {
 		q.see(CauseLoginPrompt, "the console shows a login prompt, so the system has booted")

@@ -60,5 +60,22 @@ func ExampleDiagnose() {
 	defer stop()
 
 	fmt.Println(guest.Diagnose(context.Background(), client, vm, guest.DiagnoseOptions{}))
-	// Output: Seen: QEMU paused the VM on an I/O error; mend or free its storage, then resume it
+	// Output: Seen: QEMU paused the VM on an I/O error; repair or free its storage, then resume it
+}
+
+// A controller keeps one Poller, and requeues where this sleeps.
+func ExamplePoller() {
+	client, vm, stop := simulate(proxmoxtest.Guest{})
+	defer stop()
+
+	poller := guest.NewPoller(client)
+	for {
+		report, err := poller.Check(context.Background(), vm, guest.Conditions{CloudInit: true}, guest.PollOptions{Timeout: time.Hour})
+		if report.Ready || err != nil {
+			fmt.Println(report.Ready, err)
+			return
+		}
+		time.Sleep(time.Second)
+	}
+	// Output: true <nil>
 }

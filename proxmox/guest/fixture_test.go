@@ -22,8 +22,8 @@ var ref = proxmox.VMRef{Node: "pve2", ID: 100}
 
 var everything = guest.Conditions{Agent: true, Address: guest.IPv4, CloudInit: true}
 
-// scene is a VM that has just been started.
-type scene struct {
+// setup is a VM that has just been started.
+type setup struct {
 	guest proxmoxtest.Guest
 	// config is laid over that of a typical cloud VM. An empty value removes a key.
 	config  map[string]string
@@ -41,7 +41,7 @@ type world struct {
 }
 
 // play runs the test on a clock of its own.
-func (s scene) play(t *testing.T, test func(world)) {
+func (s setup) play(t *testing.T, test func(world)) {
 	t.Helper()
 	config := map[string]string{
 		"name": "web-1", "agent": "1", "serial0": "socket", "scsihw": "virtio-scsi-single", "boot": "order=scsi0",
@@ -69,16 +69,16 @@ func (s scene) play(t *testing.T, test func(world)) {
 	})
 }
 
-func outcome(o proxmoxtest.GuestOutcome) scene { return scene{guest: proxmoxtest.Guest{Outcome: o}} }
+func outcome(o proxmoxtest.GuestOutcome) setup { return setup{guest: proxmoxtest.Guest{Outcome: o}} }
 
 func (w world) check(want guest.Conditions) (guest.Report, error) {
 	return guest.Check(w.Context(), w.client, ref, want)
 }
 
-const patience = 10 * time.Minute
+const waitTimeout = 10 * time.Minute
 
 func (w world) wait(want guest.Conditions) (guest.Report, error) {
-	return guest.Wait(w.Context(), w.client, ref, want, guest.WaitOptions{Timeout: patience})
+	return guest.Wait(w.Context(), w.client, ref, want, guest.WaitOptions{Timeout: waitTimeout})
 }
 
 // elapsed is on the test's own clock, so it is exact.

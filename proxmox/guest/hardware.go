@@ -11,7 +11,7 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 )
 
-func (q *inquiry) lookAtBootOrder() {
+func (q *diagnoser) lookAtBootOrder() {
 	_, boots := q.cfg.Disks.Boot()
 	switch {
 	case !slices.ContainsFunc(slices.Collect(q.cfg.Disks.All()), bootable):
@@ -26,7 +26,7 @@ func bootable(d disks.Drive) bool {
 }
 
 // lookAtDisks finds full storages. When the root file system may be what is missing, it also guesses why.
-func (q *inquiry) lookAtDisks(ctx context.Context, rootSuspect bool) {
+func (q *diagnoser) lookAtDisks(ctx context.Context, rootSuspect bool) {
 	boot, boots := q.cfg.Disks.Boot()
 	if rootSuspect && boots {
 		q.guessHidden("the boot disk", boot.Slot())
@@ -47,7 +47,7 @@ func (q *inquiry) lookAtDisks(ctx context.Context, rootSuspect bool) {
 	}
 }
 
-func (q *inquiry) storageNames() []string {
+func (q *diagnoser) storageNames() []string {
 	var names []string
 	for d := range q.cfg.Disks.All() {
 		if volume, ok := d.Volume(); ok && bootable(d) {
@@ -58,7 +58,7 @@ func (q *inquiry) storageNames() []string {
 	return slices.Compact(names)
 }
 
-func (q *inquiry) lookAtStorage(s proxmox.StorageStatus, rootSuspect bool) {
+func (q *diagnoser) lookAtStorage(s proxmox.StorageStatus, rootSuspect bool) {
 	if !s.Active {
 		q.see(CauseStorageInactive, "storage %s is not active on %s", s.Name, q.ref.Node)
 		return
@@ -73,13 +73,13 @@ func (q *inquiry) lookAtStorage(s proxmox.StorageStatus, rootSuspect bool) {
 		q.see(CauseStorageFull, "%s %s is full (%s)", kind, s.Name, space)
 	}
 	if s.Type == "lvmthin" && rootSuspect {
-		q.guess(CausePoolZeroing, "the boot disk is on %s %s (%s), and if that does not zero new blocks, old data can spoil "+
+		q.guess(CausePoolZeroing, "the boot disk is on %s %s (%s), and if that does not zero new blocks, old data can corrupt "+
 			"the partition table of an import or a full clone; check `lvs -o+zero` on %s", kind, s.Name, space, q.ref.Node)
 	}
 }
 
 // seedSlots returns the drives that may hold a seed. The API does not show an ISO's label.
-func (q *inquiry) seedSlots() []disks.Slot {
+func (q *diagnoser) seedSlots() []disks.Slot {
 	var slots []disks.Slot
 	for d := range q.cfg.Disks.All() {
 		if d.Kind() == disks.KindCloudInit || d.Kind() == disks.KindISO {
@@ -89,7 +89,7 @@ func (q *inquiry) seedSlots() []disks.Slot {
 	return slots
 }
 
-func (q *inquiry) explainNoSeed() {
+func (q *diagnoser) explainNoSeed() {
 	if len(q.seedSlots()) == 0 {
 		q.see(CauseNoSeed, "the VM has neither a cloud-init drive nor an ISO")
 		return
@@ -98,14 +98,14 @@ func (q *inquiry) explainNoSeed() {
 	q.guess(CauseBadSeed, "the seed is not labelled cidata, or lacks meta-data or user-data")
 }
 
-func (q *inquiry) guessHiddenSeed() {
+func (q *diagnoser) guessHiddenSeed() {
 	for _, slot := range q.seedSlots() {
 		q.guessHidden("the seed", slot)
 	}
 }
 
 // guessHidden knows the controllers that cloud kernels are built without.
-func (q *inquiry) guessHidden(what string, slot disks.Slot) {
+func (q *diagnoser) guessHidden(what string, slot disks.Slot) {
 	controller := cmp.Or(q.cfg.SCSIController, "lsi")
 	machine, _ := q.cfg.Get("machine")
 	switch bus := slot.Bus(); {

@@ -124,6 +124,9 @@ func (t target) exists(ctx context.Context, path string) (bool, error) {
 	if !refused(err) {
 		return exists, err
 	}
+	if onWindows := path[0] != '/'; onWindows && !errors.Is(err, proxmox.ErrAgentBlocked) {
+		return false, nil // Windows says in its own language that a file is missing or in use, and has no `test`
+	}
 	result, err := t.run(ctx, []string{"test", "-e", path})
 	switch {
 	case refused(err), errors.Is(err, proxmox.ErrPermission):

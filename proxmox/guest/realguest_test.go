@@ -27,10 +27,10 @@ const (
 	staticAddress = "192.0.2.50/24"
 	motto         = "yes: 0644 # déjà vu €\n"
 	// A boot takes up to three minutes under emulation, and far longer on a busy machine.
-	realPatience = 15 * time.Minute
+	realTimeout = 15 * time.Minute
 )
 
-// TestRealGuest boots Debian in QEMU behind the simulator, from the seed that the SDK uploaded. See docs/readiness.md.
+// TestRealGuest boots Debian in QEMU behind the simulator, from the seed that the SDK uploaded. See docs/testing.md.
 func TestRealGuest(t *testing.T) {
 	image := os.Getenv("PVEKIT_GUEST_IMAGE")
 	require.NotEmpty(t, image, "run: env $(.ci/setup/realguest.sh) go test -tags realguest …")
@@ -97,13 +97,13 @@ func provisionReal(t *testing.T, image, root, runcmd string) (realVM, error) {
 				Addressing: cloudinit.Addressing{Addresses: []netip.Prefix{netip.MustParsePrefix(staticAddress)}},
 			}}},
 		},
-		Ready: provision.Readiness{Conditions: everything, Timeout: realPatience},
+		Ready: provision.Readiness{Conditions: everything, Timeout: realTimeout},
 	})
 	return realVM{t, client, vm.Ref, vm.Addresses}, err
 }
 
-// patiently repeats a call that the agent, slowed by emulation, did not answer in Proxmox's few seconds.
-func patiently[T any](vm realVM, call func() (T, error)) (value T, err error) {
+// withRetries repeats a call that the agent, slowed by emulation, did not answer in Proxmox's few seconds.
+func withRetries[T any](vm realVM, call func() (T, error)) (value T, err error) {
 	for range 20 {
 		if value, err = call(); !errors.Is(err, proxmox.ErrAgentUnavailable) {
 			break
@@ -114,7 +114,7 @@ func patiently[T any](vm realVM, call func() (T, error)) (value T, err error) {
 }
 
 func (vm realVM) run(stdin []byte, command ...string) (proxmox.ExecStatus, error) {
-	return patiently(vm, func() (proxmox.ExecStatus, error) {
+	return withRetries(vm, func() (proxmox.ExecStatus, error) {
 		return vm.client.Agent.Run(vm.Context(), vm.ref, command, proxmox.ExecOptions{Stdin: stdin})
 	})
 }
@@ -130,10 +130,10 @@ func (vm realVM) shell(script string) string {
 func (vm realVM) checkAgentCalls() {
 	agent, ctx := vm.client.Agent, vm.Context()
 	read := func(path string) (proxmox.GuestFile, error) {
-		return patiently(vm, func() (proxmox.GuestFile, error) { return agent.ReadFile(ctx, vm.ref, path) })
+		return withRetries(vm, func() (proxmox.GuestFile, error) { return agent.ReadFile(ctx, vm.ref, path) })
 	}
 	for _, data := range []string{"\x00\xff\xc3\x28" + motto, ""} {
-		_, err := patiently(vm, func() (bool, error) { return true, agent.WriteFile(ctx, vm.ref, "/root/data", []byte(data)) })
+		_, err := withRetries(vm, func() (bool, error) { return true, agent.WriteFile(ctx, vm.ref, "/root/data", []byte(data)) })
 		require.NoError(vm, err)
 		file, err := read("/root/data")
 		require.NoError(vm, err)
@@ -148,7 +148,7 @@ func (vm realVM) checkAgentCalls() {
 	require.NoError(vm, err)
 	assert.Equal(vm, proxmox.ExecStatus{Exited: true, ExitCode: -1, Signal: 15, Stderr: []byte("€\n")}, killed)
 
-	info, err := patiently(vm, func() (proxmox.GuestOS, error) { return agent.OSInfo(ctx, vm.ref) })
+	info, err := withRetries(vm, func() (proxmox.GuestOS, error) { return agent.OSInfo(ctx, vm.ref) })
 	require.NoError(vm, err)
 	assert.Equal(vm, "debian", info.ID)
 }

@@ -103,7 +103,7 @@ func TestEveryRecordedGuestIsClassified(t *testing.T) {
 		}
 		for source, g := range guests {
 			t.Run(name+"/"+source, func(t *testing.T) {
-				scene{guest: g}.play(t, func(w world) {
+				setup{guest: g}.play(t, func(w world) {
 					time.Sleep(bootTime)
 					report, err := w.check(guest.Conditions{CloudInit: true})
 					want, got := verdicts[name], report.CloudInit

@@ -42,7 +42,7 @@ func Wait(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef, want C
 	if opts.Timeout < 0 || opts.Interval < 0 {
 		return Report{VM: ref}, fmt.Errorf("%v: the timeout and the interval must not be negative", ref)
 	}
-	w := waiter{target: target{client, ref, waitCommandTime}, want: want, opts: opts, last: Report{VM: ref}}
+	w := waiter{target: newTarget(client, ref, waitCommandTime), want: want, opts: opts, last: Report{VM: ref}}
 	start := time.Now()
 	limited, cancel, limit := withLimit(ctx, opts.Timeout)
 	defer cancel()

@@ -17,7 +17,7 @@ import (
 )
 
 func TestWaitEndsSoonAfterTheBootAndFreesTheConsole(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		var steps []string
 		report, err := guest.Wait(w.Context(), w.client, ref, everything, guest.WaitOptions{
 			Progress: func(r guest.Report) { steps = append(steps, r.Waiting) },
@@ -35,7 +35,7 @@ func TestWaitEndsSoonAfterTheBootAndFreesTheConsole(t *testing.T) {
 
 func TestFailedRuncmdComesAtOnceWithItsModuleAndOutput(t *testing.T) {
 	const said = "kubeadm join --token abcdef.0123456789abcdef: délai dépassé"
-	scene{guest: proxmoxtest.Guest{Outcome: proxmoxtest.GuestRuncmdFailed, Output: said}}.play(t, func(w world) {
+	setup{guest: proxmoxtest.Guest{Outcome: proxmoxtest.GuestRuncmdFailed, Output: said}}.play(t, func(w world) {
 		_, err := w.wait(everything)
 		failure := as[*guest.FailedError](w, err)
 		assert.Equal(w, "modules-final scripts-user", failure.Stage+" "+failure.Module)
@@ -49,7 +49,7 @@ func TestFailedRuncmdComesAtOnceWithItsModuleAndOutput(t *testing.T) {
 
 func TestOutputOutlastsABusyAgentAndItsLossHidesNoFailure(t *testing.T) {
 	for _, misses := range []int{2, 100} {
-		scene{guest: proxmoxtest.Guest{Outcome: proxmoxtest.GuestRuncmdFailed, Output: "no route"}}.play(t, func(w world) {
+		setup{guest: proxmoxtest.Guest{Outcome: proxmoxtest.GuestRuncmdFailed, Output: "no route"}}.play(t, func(w world) {
 			w.cluster.AddFault(proxmoxtest.Fault{
 				Match: func(r proxmoxtest.Request) bool { return strings.HasSuffix(r.Params.Get("file"), ".log") },
 				Times: misses, Message: "QEMU guest agent is not running",
@@ -96,7 +96,7 @@ func TestInitramfsOnLVMThinNamesZeroingAsAGuess(t *testing.T) {
 }
 
 func TestWithoutAConsoleTheDiagnosisSaysWhy(t *testing.T) {
-	for why, s := range map[string]scene{
+	for why, s := range map[string]setup{
 		"no serial port":  {config: map[string]string{"serial0": ""}},
 		"8.4.7 and 9.1.7": {edit: func(c *proxmoxtest.Config) { c.NoTokenConsole = true }},
 		"VM.Console":      {privileges: []string{"VM.Audit", "VM.GuestAgent.Unrestricted", "Datastore.Audit"}},
@@ -148,28 +148,28 @@ func TestTimeoutDiagnosis(t *testing.T) {
 	type list = []guest.Cause
 	noAgent, thin := proxmoxtest.Guest{Outcome: proxmoxtest.GuestNoAgent}, map[string]string{"scsi0": "local-lvm:2"}
 	for name, tc := range map[string]struct {
-		scene
+		setup
 		seen, guessed list
 	}{
-		"stopped": {scene{stopped: true}, list{guest.CauseStopped}, nil},
+		"stopped": {setup{stopped: true}, list{guest.CauseStopped}, nil},
 		"a login prompt clears the disk": {
-			scene{guest: noAgent, config: thin},
+			setup{guest: noAgent, config: thin},
 			list{guest.CauseAgentSilent, guest.CauseLoginPrompt}, list{guest.CauseAgentMissing},
 		},
 		"silence on lvm-thin": {
-			scene{guest: noAgent, config: map[string]string{"scsi0": "local-lvm:2", "serial0": ""}},
+			setup{guest: noAgent, config: map[string]string{"scsi0": "local-lvm:2", "serial0": ""}},
 			list{guest.CauseAgentSilent}, list{guest.CauseAgentMissing, guest.CausePoolZeroing},
 		},
 		"the seed that would install the agent is hidden": {
-			scene{guest: noAgent, config: map[string]string{"machine": "q35"}},
+			setup{guest: noAgent, config: map[string]string{"machine": "q35"}},
 			list{guest.CauseAgentSilent, guest.CauseLoginPrompt}, list{guest.CauseAgentMissing, guest.CauseHiddenBus},
 		},
 		"no disk in the boot order": {
-			scene{config: map[string]string{"boot": "order=net0"}}, list{guest.CauseNoBootDisk, guest.CauseAgentSilent}, nil,
+			setup{config: map[string]string{"boot": "order=net0"}}, list{guest.CauseNoBootDisk, guest.CauseAgentSilent}, nil,
 		},
 		"cloud-init hangs": {outcome(proxmoxtest.GuestStillRunning), list{guest.CauseCloudInit}, nil},
 		"no address": {
-			scene{config: map[string]string{"net0": "virtio=BC:24:11:00:00:01,bridge=vmbr0,link_down=1"}},
+			setup{config: map[string]string{"net0": "virtio=BC:24:11:00:00:01,bridge=vmbr0,link_down=1"}},
 			list{guest.CauseNoAddress}, nil,
 		},
 	} {
@@ -189,16 +189,16 @@ func TestTimeoutDiagnosis(t *testing.T) {
 
 func TestNoSeedIsExplained(t *testing.T) {
 	for name, tc := range map[string]struct {
-		scene
+		setup
 		says string
 	}{
-		"none attached": {scene{config: map[string]string{"ide2": ""}}, "Seen: the VM has neither a cloud-init drive nor an ISO"},
+		"none attached": {setup{config: map[string]string{"ide2": ""}}, "Seen: the VM has neither a cloud-init drive nor an ISO"},
 		"IDE on q35": {
-			scene{guest: proxmoxtest.Guest{NoAHCI: true}, config: map[string]string{"machine": "q35"}},
+			setup{guest: proxmoxtest.Guest{NoAHCI: true}, config: map[string]string{"machine": "q35"}},
 			"Possible cause: the seed is ide2, which on this machine needs the AHCI driver",
 		},
 		"the default SCSI controller": {
-			scene{config: map[string]string{
+			setup{config: map[string]string{
 				"scsihw": "", "scsi0": "", "ide2": "", "virtio0": "ceph:2", "boot": "order=virtio0", "scsi1": "ceph:cloudinit",
 			}},
 			"Possible cause: the seed is scsi1, on an lsi controller",
@@ -261,7 +261,7 @@ func TestAgentThatFellSilentIsNotCalledMissing(t *testing.T) {
 }
 
 func TestCancellingIsNoTimeout(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		ctx, cancel := context.WithCancel(w.Context())
 		time.AfterFunc(5*time.Second, cancel)
 		_, err := guest.Wait(ctx, w.client, ref, everything, guest.WaitOptions{})
@@ -272,7 +272,7 @@ func TestCancellingIsNoTimeout(t *testing.T) {
 }
 
 func TestWaitRidesOutFailedRequests(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		w.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/status/current", Status: 595, Times: 12})
 		w.cluster.AddFault(proxmoxtest.Fault{
 			Path: "/nodes/*/qemu/*/agent/file-read", Status: 500, Times: 3,
@@ -284,7 +284,7 @@ func TestWaitRidesOutFailedRequests(t *testing.T) {
 }
 
 func TestTimeoutSaysWhenTheNodeCouldNotBeAsked(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		w.cluster.AddFault(proxmoxtest.Fault{Path: "/nodes/pve2/...", Status: 595, Times: 1000})
 		_, err := guest.Wait(w.Context(), w.client, ref, everything, guest.WaitOptions{Timeout: time.Minute})
 		d := as[*guest.TimeoutError](w, err).Diagnosis
@@ -294,14 +294,14 @@ func TestTimeoutSaysWhenTheNodeCouldNotBeAsked(t *testing.T) {
 }
 
 func TestVMThatIsGoneEndsTheWait(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		_, err := guest.Wait(w.Context(), w.client, proxmox.VMRef{Node: "pve1", ID: 404}, everything, guest.WaitOptions{})
 		assert.ErrorIs(w, err, proxmox.ErrVMNotFound)
 	})
 }
 
 func TestHealthyGuestHasNothingToReport(t *testing.T) {
-	scene{}.play(t, func(w world) {
+	setup{}.play(t, func(w world) {
 		time.Sleep(bootTime)
 		assert.Equal(w, "Nothing wrong was found.", guest.Diagnose(w.Context(), w.client, ref, guest.DiagnoseOptions{}).String())
 	})

@@ -149,6 +149,7 @@ func (c *Cluster) createTicket(r *request) (any, error) {
 	if holder == "" {
 		return nil, unauthorizedf("authentication failure")
 	}
+	c.logToCluster(r.node, rootUser, logInfo, "successful auth for user '%s'", name)
 	login := object{
 		"username": name, "ticket": a.newTicket(holder), "CSRFPreventionToken": a.stamp("csrf:"+name, time.Now().Unix()),
 	}

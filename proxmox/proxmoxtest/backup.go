@@ -31,6 +31,7 @@ func backupRoutes() []route {
 
 // archive is what a backup file holds.
 type archive struct {
+	kind   guestKind
 	config qmconf.Props
 	// disks are copies of the volumes' records, by slot.
 	disks    map[string]volume
@@ -129,6 +130,7 @@ func (r *request) runBackupJob(w *worker, vmids []int) error {
 
 // backUp saves one VM in a share of the task's time. Only the lock key guards the VM meanwhile.
 func (r *request) backUp(w *worker, vmid int, s *storage, share float64) error {
+	w.kind = w.c.kindOf(vmid)
 	v, err := w.vm(vmid)
 	if err != nil {
 		return failf("unable to find VM '%d'", vmid)
@@ -137,7 +139,7 @@ func (r *request) backUp(w *worker, vmid int, s *storage, share float64) error {
 		return failf("Cannot execute a backup with stop mode on a HA managed and enabled Service. " +
 			"Use snapshot mode or disable the Service.")
 	}
-	w.logf("INFO: Starting Backup of VM %d (qemu)", vmid)
+	w.logf("INFO: Starting Backup of VM %d (%s)", vmid, w.kind.apiName())
 	file, err := s.parseVolume(w.node.Name, r.archiveName(vmid))
 	if err != nil {
 		return err
@@ -152,7 +154,11 @@ func (r *request) backUp(w *worker, vmid int, s *storage, share float64) error {
 	if err != nil {
 		return err
 	}
-	err = r.writeArchive(w, v, file, share)
+	if v.container {
+		err = r.writeContainerArchive(w, v, file, share)
+	} else {
+		err = r.writeArchive(w, v, file, share)
+	}
 	v.prelaunch = false
 	if v.config["lock"] != "backup" {
 		return err
@@ -162,7 +168,9 @@ func (r *request) backUp(w *worker, vmid int, s *storage, share float64) error {
 
 func (r *request) archiveName(vmid int) string {
 	extension := map[string]string{"1": ".lzo", "lzo": ".lzo", "gzip": ".gz", "zstd": ".zst"}[r.text("compress")]
-	return fmt.Sprintf("backup/vzdump-qemu-%d-%s.vma%s", vmid, time.Now().Format("2006_01_02-15_04_05"), extension)
+	kind := r.c.kindOf(vmid)
+	return fmt.Sprintf("backup/vzdump-%s-%d-%s.%s%s",
+		kind.apiName(), vmid, time.Now().Format("2006_01_02-15_04_05"), kind.either("vma", "tar"), extension)
 }
 
 func (r *request) writeArchive(w *worker, v *vm, file *volume, share float64) (err error) {
@@ -181,11 +189,15 @@ func (r *request) writeArchive(w *worker, v *vm, file *volume, share float64) (e
 	if err := w.workFrozen(v, freeze, share); err != nil {
 		return err
 	}
+	return r.storeArchive(w, v, file)
+}
+
+func (r *request) storeArchive(w *worker, v *vm, file *volume) error {
 	if err := file.storage.checkOnline(w.node.Name); err != nil {
 		return err
 	}
 	if file.storage.full(w.node.Name) {
-		return failf("vma_queue_write: write error - No space left on device")
+		return failf("%s - No space left on device", w.kind.either("vma_queue_write: write error", "tar: write error"))
 	}
 	file.size, file.protected = int64(len(file.archive.text())), r.flag("protected")
 	file.used = file.size
@@ -215,13 +227,18 @@ func (w *worker) restartForBackup(v *vm) error {
 // newArchive leaves out snapshots, pending changes, unused disks and CD-ROMs.
 func (w *worker) newArchive(v *vm) (*archive, error) {
 	a := &archive{
-		config: maps.Clone(v.config), disks: map[string]volume{}, firewall: w.c.ops.firewalls[v.id].clone(), preset: v.preset,
+		kind: v.kind(), config: maps.Clone(v.config), disks: map[string]volume{},
+		firewall: w.c.ops.firewalls[v.id].clone(), preset: v.preset,
 	}
 	maps.DeleteFunc(a.config, func(key, _ string) bool {
 		return slices.Contains([]string{"lock", "parent", "unused"}, qmconf.Family(key))
 	})
 	for key, drive := range v.file.Drives(v.config) {
 		if _, _, isVolume := qmconf.SplitVolume(drive.File()); !isVolume || drive.IsCDROM() {
+			continue
+		}
+		if v.container && key != "rootfs" && !drive.On("backup") {
+			w.logf("INFO: excluding volume mount point %s ('%s') from backup (disabled)", key, drive.Props["mp"])
 			continue
 		}
 		if drive.Props["backup"] == "0" {
@@ -253,9 +270,15 @@ func (a *archive) text() string {
 		text.WriteByte('\n')
 	}
 	for _, key := range a.config.Keys() {
-		if key != "description" {
+		if key != "description" && key != qmconf.RawKey {
 			fmt.Fprintf(&text, "%s: %s\n", key, a.config[key])
 		}
+	}
+	if a.kind == lxcGuest {
+		for _, pair := range qmconf.RawPairs(a.config[qmconf.RawKey]) {
+			fmt.Fprintf(&text, "%s: %s\n", pair[0], pair[1])
+		}
+		return text.String()
 	}
 	for _, key := range slices.Sorted(maps.Keys(a.disks)) {
 		fmt.Fprintf(&text, "#qmdump#map:%s:drive-%[1]s:%s:%s:\n", key, a.disks[key].storage.Name, a.disks[key].format)

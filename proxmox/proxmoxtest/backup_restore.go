@@ -68,7 +68,7 @@ func (job restore) check(v *vm) error {
 		return failf("unable to restore VM %d - - protection mode enabled", v.id)
 	case v.running():
 		return failf("unable to restore VM %d - vm is running", v.id)
-	case job.file.archive == nil:
+	case job.file.archive == nil || job.file.archive.kind != qemuGuest:
 		return job.extractionFailed(failf("exit code 133"))
 	}
 	merged := maps.Clone(job.file.archive.config)

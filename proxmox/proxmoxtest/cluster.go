@@ -42,6 +42,7 @@ type Cluster struct {
 	access     access
 	locks      map[lockKey]*fileLock
 	tasks      taskTable
+	log        clusterLog
 	noQuorum   bool
 	statistics statistics
 	urls       map[string][]byte
@@ -147,7 +148,7 @@ func (c *Cluster) build(cfg Config) error {
 	return c.listen(cfg)
 }
 
-// SetTiming changes how long things take from now on, as when a test has set its scene with instant tasks.
+// SetTiming changes how long things take from now on, as when a test has set its cluster up with instant tasks.
 func (c *Cluster) SetTiming(t Timing) {
 	c.enter()
 	defer c.leave()

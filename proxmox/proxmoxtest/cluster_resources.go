@@ -103,10 +103,7 @@ func (c *Cluster) appendVMRow(out []byte, v *vm) []byte {
 }
 
 func appendGuest(out []byte, v *vm, figures []byte) []byte {
-	kind := "qemu"
-	if v.container {
-		kind = "lxc"
-	}
+	kind := v.kind().apiName()
 	out = append(append(append(out, `{"id":"`...), kind...), '/')
 	out = append(strconv.AppendInt(out, int64(v.id), 10), `","vmid":`...)
 	out = strconv.AppendInt(out, int64(v.id), 10)

@@ -112,7 +112,7 @@ const guestCPU = 0.02
 func (l nodeLoad) with(s vmStatistics) nodeLoad {
 	if s.status != "stopped" {
 		l.memory += s.memory
-		l.cpu += guestCPU * float64(s.cpus)
+		l.cpu += guestCPU * s.cpus
 	}
 	return l
 }
@@ -124,7 +124,7 @@ func (l nodeLoad) on(n *node) nodeLoad {
 
 func (c *Cluster) renderVMStatistics(s vmStatistics) []byte {
 	cpu := guestCPU * float64(flag(s.status != "stopped"))
-	fields := fmt.Appendf(nil, `"name":%s,"status":%q,"template":%d,"maxcpu":%d,"maxmem":%d,"maxdisk":%d,"mem":%d,`+
+	fields := fmt.Appendf(nil, `"name":%s,"status":%q,"template":%d,"maxcpu":%v,"maxmem":%d,"maxdisk":%d,"mem":%d,`+
 		`"cpu":%v,"uptime":%d,"disk":0,"diskread":0,"diskwrite":0,"netin":0,"netout":0`,
 		encodeJSON(s.name), s.status, flag(s.template), s.cpus, s.maxMemory, s.maxDisk, s.memory, cpu, s.uptimeSeconds)
 	if c.version == Version91 {

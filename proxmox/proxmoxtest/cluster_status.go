@@ -16,6 +16,7 @@ func clusterRoutes() []route {
 		{method: "GET", path: "/cluster/resources", handle: (*Cluster).listResources,
 			params: params{"type": enumParam("vm", "storage", "node", "sdn")}},
 		{method: "GET", path: "/cluster/nextid", params: params{"vmid": vmidParam()}, handle: (*Cluster).nextID},
+		{method: "GET", path: "/cluster/log", params: params{"max": intParam().atLeast(1)}, handle: (*Cluster).readClusterLog},
 		{method: "GET", path: "/nodes", handle: (*Cluster).listNodes},
 		{method: "GET", path: "/nodes/{node}/version", handle: (*Cluster).readVersion},
 		{method: "GET", path: "/nodes/{node}/status", allow: needs("/nodes/{node}", "Sys.Audit"),

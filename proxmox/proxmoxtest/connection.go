@@ -32,13 +32,13 @@ type connection struct {
 	// conn is raw with its encryption, if any.
 	conn, raw net.Conn
 	in        *bufio.Reader
-	// patience is how long a read waits, and allowance how much more may be read.
-	patience  time.Duration
-	allowance int64
+	// readTimeout is how long a read waits, and allowance how much more may be read.
+	readTimeout time.Duration
+	allowance   int64
 }
 
 func (c *Cluster) serve(n *node, conn, raw net.Conn) {
-	cn := &connection{c: c, node: n, conn: conn, raw: raw, patience: idleLimit}
+	cn := &connection{c: c, node: n, conn: conn, raw: raw, readTimeout: idleLimit}
 	cn.in = bufio.NewReader(cn)
 	for count := 1; ; count++ {
 		cn.allowance = maxRequestHead
@@ -71,8 +71,8 @@ func (cn *connection) Read(p []byte) (int, error) {
 		return 0, io.ErrShortBuffer
 	}
 	var deadline time.Time
-	if cn.patience > 0 {
-		deadline = time.Now().Add(cn.patience)
+	if cn.readTimeout > 0 {
+		deadline = time.Now().Add(cn.readTimeout)
 	}
 	if err := cn.conn.SetReadDeadline(deadline); err != nil {
 		return 0, err
@@ -192,6 +192,6 @@ func (cn *connection) write(rep reply, keepAlive bool) error {
 // linger takes in as much of an unread body as a socket's buffers would. Closing over it would reset the connection
 // and could cost the client the reply.
 func (cn *connection) linger(body io.Reader) {
-	cn.patience = 100 * time.Millisecond
+	cn.readTimeout = 100 * time.Millisecond
 	_, _ = io.CopyN(io.Discard, body, 1<<20)
 }

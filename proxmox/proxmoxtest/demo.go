@@ -44,3 +44,27 @@ func Demo() Config {
 		},
 	}
 }
+
+// ContainerDemo returns [Demo] with what containers need on every node.
+//
+// It adds the shared storages "ceph-ct" (for the volumes of containers) and "templates", which holds
+// "templates:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst". Container 9100 on pve1 is the unprivileged template
+// "debian-13-ct", with that tag, a 2G root volume on "ceph-ct", nesting and a NIC that uses DHCP.
+func ContainerDemo() Config {
+	cfg := Demo()
+	cfg.Storages = append(cfg.Storages,
+		Storage{Name: "ceph-ct", Type: StorageRBD, Content: []string{"rootdir"}, SizeBytes: 64 * tib},
+		Storage{Name: "templates", Type: StorageCephFS, Content: []string{"vztmpl"}})
+	cfg.Volumes = append(cfg.Volumes, Volume{ID: "templates:vztmpl/debian-13-standard_13.1-2_amd64.tar.zst", SizeBytes: 124 * mib})
+	cfg.VMs = append(cfg.VMs, VM{VMID: 9100, Node: "pve1", Container: true, Config: map[string]string{
+		"hostname":     "debian-13-ct",
+		"tags":         "debian-13-ct",
+		"template":     "1",
+		"unprivileged": "1",
+		"features":     "nesting=1",
+		"cores":        "1",
+		"rootfs":       "ceph-ct:2",
+		"net0":         "name=eth0,bridge=vmbr0,ip=dhcp",
+	}})
+	return cfg
+}

@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
@@ -54,4 +55,51 @@ func ExampleCluster_AddFault() {
 	// Output:
 	// failed: true made: true leaks: 0
 	// [POST /nodes/pve1/qemu/9000/clone]
+}
+
+// A clone locks its template, so a second one is refused until the first has ended.
+func ExampleContainerDemo() {
+	cfg := proxmoxtest.ContainerDemo()
+	cfg.Timing = proxmoxtest.Timing{Task: time.Hour}
+	cluster, err := proxmoxtest.Start(cfg)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	client, err := proxmox.NewClient(cluster.URL(), proxmox.WithToken(cluster.Token()), proxmox.WithHTTPClient(cluster.HTTPClient()))
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	err = client.Do(context.Background(), "POST", "/nodes/pve1/lxc/9100/clone", url.Values{"newid": {"100"}}, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	template, _ := cluster.VM(9100)
+	clone, _ := cluster.VM(100)
+	fmt.Println(template.Config["lock"], clone.Config["lock"])
+	// Output: disk create
+}
+
+func ExampleCluster_Handle() {
+	cluster, err := proxmoxtest.Start(proxmoxtest.Demo())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer cluster.Close()
+	client, err := proxmox.NewClient(cluster.URL(), proxmox.WithToken(cluster.Token()), proxmox.WithHTTPClient(cluster.HTTPClient()))
+	if err != nil {
+		log.Fatal(err)
+	}
+
+	err = cluster.Handle("GET /nodes/{node}/dns", func(r proxmoxtest.Request) (any, error) {
+		return map[string]string{"search": r.Params.Get("node") + ".example.com"}, nil
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	var dns struct{ Search string }
+	err = client.Do(context.Background(), "GET", "/nodes/pve2/dns", nil, &dns)
+	fmt.Println(dns.Search, err)
+	// Output: pve2.example.com <nil>
 }

@@ -51,7 +51,7 @@ func (x *exchange) run() bool {
 	}
 	x.recordReply(rep)
 	if rep.takeover != nil {
-		x.patience = 0
+		x.readTimeout = 0
 		if x.conn.SetDeadline(time.Time{}) == nil {
 			rep.takeover(x.conn, x.in)
 		}

@@ -19,9 +19,9 @@ var (
 	ruleOptional     = append([]string{"comment", "enable", "iface"}, ruleMatches...)
 )
 
-func firewallRoutes() []route {
-	const base = "/nodes/{node}/qemu/{vmid}/firewall"
-	const all, one = base + "/rules", base + "/rules/{pos}"
+func firewallRoutes(kind guestKind) []route {
+	base := kind.api() + "/firewall"
+	all, one := base+"/rules", base+"/rules/{pos}"
 	read, write := needs("/vms/{vmid}", "VM.Audit"), needs("/vms/{vmid}", "VM.Config.Network")
 	level := enumParam("emerg", "alert", "crit", "err", "warning", "notice", "info", "debug", "nolog")
 	policy := enumParam("ACCEPT", "REJECT", "DROP")

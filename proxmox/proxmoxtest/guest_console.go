@@ -13,8 +13,8 @@ import (
 
 const (
 	firstConsolePort, lastConsolePort = 5900, 5999
-	// terminalPatience is how long termproxy waits for its client, and then for the ticket.
-	terminalPatience = 10 * time.Second
+	// terminalTimeout is how long termproxy waits for its client, and then for the ticket.
+	terminalTimeout = 10 * time.Second
 )
 
 // terminalKey is a port on the node that took the request: the WebSocket must come through the same one.
@@ -87,7 +87,7 @@ func (t *terminal) run(w *worker, key terminalKey) error {
 	if err := w.work(0); err != nil {
 		return err
 	}
-	connected, err := w.await(t.connected, terminalPatience)
+	connected, err := w.await(t.connected, terminalTimeout)
 	for ended := false; connected && !ended && err == nil; {
 		ended, err = w.await(t.ended, time.Hour)
 	}
@@ -121,7 +121,7 @@ func (c *Cluster) joinTerminal(r *request) (any, error) {
 }
 
 func (c *Cluster) serveTerminal(t *terminal, ws *webSocket) {
-	_ = ws.conn.SetDeadline(time.Now().Add(terminalPatience)) // a closed connection fails the read
+	_ = ws.conn.SetDeadline(time.Now().Add(terminalTimeout)) // a closed connection fails the read
 	in := bufio.NewReader(ws)
 	line, err := in.ReadSlice('\n')
 	if err != nil || string(line) != t.user+":"+t.ticket+"\n" || c.guests.noTokenConsole && strings.Contains(t.user, "!") {

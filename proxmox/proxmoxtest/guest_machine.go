@@ -17,9 +17,9 @@ type scripted struct {
 	Guest
 	hostname string
 	started  time.Time
-	// silent is set when the agent never starts, and dark when the guest does not even print.
-	silent, dark bool
-	nics         []guestNIC
+	// silent is set when the agent never starts, and printsNothing when the guest does not even print.
+	silent, printsNothing bool
+	nics                  []guestNIC
 
 	mu        sync.Mutex
 	counter   int
@@ -50,14 +50,20 @@ func (c *Cluster) scriptedMachine(v *vm) *scripted {
 	if c.bootDamage(v) == DamagedTable && v.config["lock"] != "import" {
 		m.Outcome = GuestInitramfs
 	}
+	var seed guestSeed
+	if m.OS == "" {
+		seed = c.findSeed(v, m.NoAHCI)
+	} else {
+		seed = m.setUp(c, v)
+	}
 	stops := m.Outcome.lastWords() != ""
 	if m.BootTime == 0 {
 		if m.BootTime = c.timing.Boot; stops {
 			m.BootTime = max(m.BootTime, time.Second)
 		}
 	}
-	m.dark = m.Outcome == GuestIOError || !v.responsive
-	m.silent = m.dark || stops || m.Outcome == GuestNoAgent
+	m.printsNothing = m.Outcome == GuestIOError || !v.responsive
+	m.silent = m.printsNothing || stops || m.Outcome == GuestNoAgent
 	v.responsive = v.responsive && !stops // nothing there obeys a request to shut down
 	switch m.Outcome {
 	case GuestIOError:
@@ -65,7 +71,6 @@ func (c *Cluster) scriptedMachine(v *vm) *scripted {
 	case GuestAgentBlocked:
 		m.Blocked = slices.Concat(m.Blocked, []string{"guest-exec", "guest-exec-status", "guest-file-open", "guest-get-osinfo"})
 	}
-	seed := c.findSeed(v, m.NoAHCI)
 	switch {
 	case stops || m.Outcome == GuestNoCloudInit:
 	case !seed.found:
@@ -106,7 +111,7 @@ func (m *scripted) Console(ctx context.Context, w io.Writer) {
 		end += "\n" + m.hostname + " login: "
 	}
 	for i, text := range []string{"Loading, please wait...\nBegin: Mounting root file system ...\n", end} {
-		if moment := m.BootTime / 2 * time.Duration(i+1); !m.dark && time.Since(m.started) < moment && m.until(ctx, moment) {
+		if moment := m.BootTime / 2 * time.Duration(i+1); !m.printsNothing && time.Since(m.started) < moment && m.until(ctx, moment) {
 			_, _ = io.WriteString(w, strings.ReplaceAll(text, "\n", "\r\n")) // a listener that left ends ctx
 		}
 	}
@@ -145,7 +150,7 @@ func (m *scripted) Agent(ctx context.Context, command []byte) ([]byte, error) {
 	case "guest-ping":
 		return agentReturn(object{})
 	case "guest-get-host-name":
-		return agentReturn(object{"host-name": m.hostname})
+		return agentReturn(object{"host-name": m.currentHostname()})
 	case "guest-get-osinfo":
 		return agentReturn(object{
 			"id": "debian", "name": "Debian GNU/Linux", "pretty-name": "Debian GNU/Linux 13 (trixie)", "version": "13 (trixie)",
@@ -185,7 +190,7 @@ func (m *scripted) open(a agentArguments) ([]byte, error) {
 	if a.Mode == "wb" {
 		data, m.written[a.Path] = nil, nil
 	} else if !ok {
-		return agentRefusal("GenericError", "failed to open file '%s' (mode: 'r'): No such file or directory", a.Path)
+		return agentRefusal("GenericError", "failed to open file '%s' (mode: 'r'): %s", a.Path, m.missingFile())
 	}
 	m.counter++
 	m.handles[1000+m.counter] = &openFile{path: a.Path, data: data}
@@ -233,6 +238,7 @@ func (m *scripted) exec(a agentArguments) ([]byte, error) {
 func (m *scripted) builtIn(command []string, stdin []byte) (GuestCommand, bool) {
 	program, args := command[0][strings.LastIndexByte(command[0], '/')+1:], command[1:]
 	switch {
+	case m.OS == GuestWindows || m.OS == GuestTalos: // they have none of these
 	case program == "true", program == "false":
 		return GuestCommand{ExitCode: flag(program == "false")}, true
 	case program == "echo":

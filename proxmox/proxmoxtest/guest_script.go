@@ -13,7 +13,8 @@ import (
 
 // GuestScript says how the guests of some VMs behave. Without one a guest is [GuestHealthy].
 type GuestScript struct {
-	// Name and VMID choose the VMs. With neither, the script is for all. Of several that match, the last one counts.
+	// Name and VMID choose the VMs. With neither, the script is for all. Of several that match, the last one counts. A
+	// container's name is its host name.
 	Name string
 	VMID int
 	// Boots has one entry for each boot, and the last repeats. Boots are counted by VMID if that is set and otherwise by
@@ -23,9 +24,15 @@ type GuestScript struct {
 
 // Guest is one boot. Its agent answers half-way through, if the VM's config enables one, and cloud-init finishes at the
 // end. A VM with no disk to boot from stays silent, whatever the script.
+//
+// A container has its static addresses half-way through, and those from DHCP at the end. Of the other fields it reads
+// Addresses and Outcome: [GuestNetworkFailed] leaves it without addresses, and with an outcome that stops the boot, such
+// as [GuestEmergencyMode], it also ignores a request to shut down.
 type Guest struct {
 	// Outcome is how the boot ends.
 	Outcome GuestOutcome
+	// OS is the system that reads the seed. The outcomes of cloud-init are for the zero value.
+	OS GuestOS
 	// BootTime replaces [Timing.Boot]. A console shows only what is printed while someone listens, so without BootTime
 	// an outcome that shows only there takes at least a second.
 	BootTime time.Duration
@@ -137,6 +144,9 @@ func (c *Cluster) addScript(s GuestScript) error {
 		if !g.Outcome.valid() {
 			return fmt.Errorf("unknown guest outcome %q", g.Outcome)
 		}
+		if !g.OS.valid() {
+			return fmt.Errorf("unknown guest system %q", g.OS)
+		}
 		s.Boots[i].Files, s.Boots[i].Addresses = maps.Clone(g.Files), maps.Clone(g.Addresses)
 	}
 	c.guests.scripts = append(c.guests.scripts, &script{GuestScript: s, booted: map[string]int{}})
@@ -145,7 +155,7 @@ func (c *Cluster) addScript(s GuestScript) error {
 
 // nextBoot takes the VM's next entry from the script that matches it.
 func (c *Cluster) nextBoot(v *vm) Guest {
-	name := v.config["name"]
+	name := cmp.Or(v.config["hostname"], v.config["name"])
 	for _, s := range slices.Backward(c.guests.scripts) {
 		if s.Name != "" && s.Name != name || s.VMID != 0 && s.VMID != v.id {
 			continue

@@ -1,17 +1,15 @@
 package proxmoxtest
 
 import (
-	"bytes"
 	"cmp"
-	"io"
 	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
-	"github.com/kdomanski/iso9660"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/pvekit/pvekit/proxmox/proxmoxtest/internal/isofs"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest/internal/qmconf"
 )
 
@@ -82,24 +80,12 @@ func (c *Cluster) generatedSeed(v *vm) guestSeed {
 
 // readSeed reads a NoCloud or ConfigDrive image. Any other ISO is no seed.
 func readSeed(data []byte) guestSeed {
-	image, err := iso9660.OpenImage(bytes.NewReader(data))
-	if err != nil {
-		return guestSeed{}
-	}
-	label, _ := image.Label()
+	label, files := isofs.Read(data)
 	if label == "config-2" || label == "CONFIG-2" {
 		return guestSeed{found: true, complete: true}
 	}
-	root, err := image.RootDir()
-	if err != nil || label != "cidata" && label != "CIDATA" {
+	if label != "cidata" && label != "CIDATA" {
 		return guestSeed{}
-	}
-	files := map[string][]byte{}
-	children, _ := root.GetChildren() // an unreadable directory has no files
-	for _, file := range children {
-		if !file.IsDir() {
-			files[strings.ToLower(file.Name())], _ = io.ReadAll(file.Reader())
-		}
 	}
 	return guestSeed{
 		found: true, complete: files["user-data"] != nil && files["meta-data"] != nil,

@@ -109,7 +109,7 @@ func (r *request) askHA(kind, what string, file func(*haResource)) string {
 		}
 		ha := w.c.haResource(r.vmid())
 		if ha == nil || ha.failed {
-			w.logf("service 'vm:%d' in error state, must be disabled and fixed first", r.vmid())
+			w.logf("service '%s' in error state, must be disabled and fixed first", w.c.serviceID(r.vmid()))
 			return failf("command 'ha-manager' failed: exit code 255")
 		}
 		file(ha)
@@ -161,25 +161,25 @@ func (w *worker) stepHA(v *vm, ha *haResource) bool {
 		ha.stop = nil
 	}
 	switch {
-	case ha.failed || v.container:
+	case ha.failed || ha.section["sid"] != w.c.serviceID(v.id):
 		return false
 	case ha.target != "" && (ha.target == v.node || w.c.node(ha.target) == nil || !w.c.haAllows(v.id, ha.target)):
 		ha.target = ""
 	case ha.target != "":
-		move := migration{target: ha.target, online: true}
+		move := migration{target: ha.target, online: !v.container, localDisks: true, restart: v.container, timeout: shutdownTimeout}
 		ha.moving = true
-		w.runAsHA(v, "qmigrate", func(w *worker) error { return w.migrate(v.id, move) })
+		w.runAsHA(v, "migrate", func(w *worker) error { return w.migrate(v.id, move) })
 		// A change of the resource's state wipes the order that came meanwhile.
 		ha.target, ha.moving, ha.queuedStop = "", false, nil
 	case ha.state() == haStarted && !v.running():
-		if ha.badStarts++; w.runAsHA(v, "qmstart", func(w *worker) error { return w.startVM(v.id, false) }) {
+		if ha.badStarts++; w.runAsHA(v, "start", func(w *worker) error { return w.startVM(v.id, false) }) {
 			ha.badStarts = 0
 		}
 		ha.failed = ha.badStarts >= haStartTries
 	case (ha.state() != haStarted || ha.stop != nil) && v.running():
-		order, kind := *cmp.Or(ha.stop, &stopOrder{graceful: true, force: true, timeout: shutdownTimeout}), "qmstop"
+		order, kind := *cmp.Or(ha.stop, &stopOrder{graceful: true, force: true, timeout: shutdownTimeout}), "stop"
 		if ha.stop = nil; order.graceful {
-			kind = "qmshutdown"
+			kind = "shutdown"
 		}
 		ha.failed = !w.runAsHA(v, kind, func(w *worker) error { return w.stopVM(v.id, order) })
 	default:
@@ -189,8 +189,9 @@ func (w *worker) stepHA(v *vm, ha *haResource) bool {
 }
 
 // runAsHA runs a task of root's on the VM's node, and reports whether it succeeded.
-func (w *worker) runAsHA(v *vm, kind string, run func(*worker) error) (ok bool) {
-	t := w.c.startTask(w.c.node(v.node), rootUser, kind, strconv.Itoa(v.id), func(w *worker) error {
+func (w *worker) runAsHA(v *vm, action string, run func(*worker) error) (ok bool) {
+	t := w.c.startTask(w.c.node(v.node), rootUser, v.kind().taskType(action), strconv.Itoa(v.id), func(w *worker) error {
+		w.kind = v.kind()
 		err := run(w)
 		ok = err == nil
 		return err

@@ -37,7 +37,8 @@ func (h *haResource) setState(state string) { h.section["state"] = state }
 func (c *Cluster) haResource(vmid int) *haResource { return c.ops.haResources[vmid] }
 
 func (c *Cluster) addHAResource(vmid int, state string) {
-	c.ops.haResources[vmid] = &haResource{section: section{"sid": serviceID(vmid), "type": "vm", "state": state}}
+	c.ops.haResources[vmid] = &haResource{section: serviceSection(c.serviceID(vmid))}
+	c.haResource(vmid).setState(state)
 }
 
 func (c *Cluster) addConfiguredHAResource(spec HAResource) error {
@@ -64,7 +65,7 @@ func (c *Cluster) removeHAResource(vmid int, fromRules bool) {
 		return
 	}
 	for name, rule := range c.ops.haRules {
-		rest := slices.DeleteFunc(splitList(rule["resources"]), func(sid string) bool { return sid == serviceID(vmid) })
+		rest := slices.DeleteFunc(splitList(rule["resources"]), func(sid string) bool { return serviceVMID(sid) == vmid })
 		if rule["resources"] = strings.Join(rest, ","); len(rest) == 0 {
 			delete(c.ops.haRules, name)
 		}
@@ -92,11 +93,34 @@ func (c *Cluster) nodeHAState(name string) string {
 	return "online"
 }
 
-func serviceID(vmid int) string { return "vm:" + strconv.Itoa(vmid) }
+func (c *Cluster) serviceID(vmid int) string {
+	return strings.ToLower(c.kindOf(vmid).String()) + ":" + strconv.Itoa(vmid)
+}
 
-// serviceVMID reads "vm:100" or "100". It gives 0 for anything else.
+func serviceSection(sid string) section {
+	kind, _, _ := strings.Cut(sid, ":")
+	return section{"sid": sid, "type": kind}
+}
+
+// requestedSID completes a bare VMID with the type of its guest.
+func (r *request) requestedSID() string {
+	if sid := r.text("sid"); strings.Contains(sid, ":") {
+		return sid
+	}
+	return r.c.serviceID(serviceVMID(r.text("sid")))
+}
+
+// requestedResource is nil unless the type in the request's sid fits too.
+func (r *request) requestedResource() *haResource {
+	if h := r.c.haResource(serviceVMID(r.text("sid"))); h != nil && h.section["sid"] == r.requestedSID() {
+		return h
+	}
+	return nil
+}
+
+// serviceVMID reads "vm:100", "ct:100" or "100". It gives 0 for anything else.
 func serviceVMID(sid string) int {
-	vmid, _ := strconv.Atoi(strings.TrimPrefix(sid, "vm:"))
+	vmid, _ := strconv.Atoi(strings.TrimPrefix(strings.TrimPrefix(sid, "vm:"), "ct:"))
 	return vmid
 }
 
@@ -155,10 +179,9 @@ func (c *Cluster) haResourceSections() []section {
 }
 
 func (c *Cluster) listHAResources(r *request) (any, error) {
-	if r.text("type") == "ct" {
-		return []object{}, nil
-	}
-	return sectionRows(c.haResourceSections()), nil
+	return slices.DeleteFunc(sectionRows(c.haResourceSections()), func(row object) bool {
+		return r.has("type") && row["type"] != r.text("type")
+	}), nil
 }
 
 // asReadBack garbles a comment as HA's files do: one with a character beyond Latin-1 is saved as UTF-8, and read as
@@ -180,7 +203,7 @@ func sectionRows(sections []section) []object {
 }
 
 func (c *Cluster) readHAResource(r *request) (any, error) {
-	h := c.haResource(serviceVMID(r.text("sid")))
+	h := r.requestedResource()
 	if h == nil {
 		return nil, failf("no such resource '%s'", r.text("sid"))
 	}
@@ -197,7 +220,7 @@ func (c *Cluster) checkGroupsExist(r *request) error {
 // checkServiceState lets nothing but disabling reach a resource in the error state.
 func (c *Cluster) checkServiceState(r *request, vmid int) error {
 	if c.vmHAState(vmid) == "error" && r.text("state") != "disabled" {
-		return failf("service '%s' in error state, must be disabled and fixed first", serviceID(vmid))
+		return failf("service '%s' in error state, must be disabled and fixed first", c.serviceID(vmid))
 	}
 	return nil
 }
@@ -212,9 +235,9 @@ func (c *Cluster) createHAResource(r *request) (any, error) {
 	}
 	return underClusterLock(r, haLock, "create resource failed", func() error {
 		if c.haResource(vmid) != nil {
-			return failf("resource ID '%s' already defined", serviceID(vmid))
+			return failf("resource ID '%s' already defined", c.serviceID(vmid))
 		}
-		options := section{"sid": serviceID(vmid), "type": "vm"}.take(r, haResourceOptions...)
+		options := serviceSection(r.requestedSID()).take(r, haResourceOptions...)
 		c.ops.haResources[vmid] = &haResource{section: options.asReadBack()}
 		c.haRequested(vmid)
 		return nil
@@ -236,7 +259,7 @@ func (c *Cluster) updateHAResource(r *request) (any, error) {
 		if err := checkUnmodified(r, digestOf(c.haResourceSections())); err != nil {
 			return err
 		}
-		h := c.haResource(vmid)
+		h := r.requestedResource()
 		if h == nil {
 			return failf("no such resource '%s'", r.text("sid"))
 		}
@@ -251,7 +274,7 @@ func (c *Cluster) updateHAResource(r *request) (any, error) {
 
 func (c *Cluster) deleteHAResource(r *request) (any, error) {
 	vmid := serviceVMID(r.text("sid"))
-	if c.haResource(vmid) == nil {
+	if r.requestedResource() == nil {
 		return nil, failf("cannot delete service '%s', not HA managed!", r.text("sid"))
 	}
 	return underClusterLock(r, haLock, "delete resource failed", func() error {
@@ -262,7 +285,7 @@ func (c *Cluster) deleteHAResource(r *request) (any, error) {
 
 func (c *Cluster) moveHAResource(r *request) (any, error) {
 	vmid := serviceVMID(r.text("sid"))
-	if h := c.haResource(vmid); h == nil || h.state() == "ignored" {
+	if h := r.requestedResource(); h == nil || h.state() == "ignored" {
 		return nil, failf("resource '%s' is not HA managed", r.text("sid"))
 	}
 	if err := c.checkServiceState(r, vmid); err != nil {
@@ -275,7 +298,7 @@ func (c *Cluster) moveHAResource(r *request) (any, error) {
 	if err != nil || c.version == Version84 {
 		return nil, err
 	}
-	return object{"sid": serviceID(vmid), "requested-node": r.text("node")}, nil
+	return object{"sid": c.serviceID(vmid), "requested-node": r.text("node")}, nil
 }
 
 // haAllows says whether the VM's restricted group, strict rule and negative rules let it run on a node.
@@ -292,7 +315,7 @@ func (c *Cluster) haAllows(vmid int, node string) bool {
 	}
 	for _, rule := range c.ops.haRules {
 		members := splitList(rule["resources"])
-		if rule["disable"] == "1" || !slices.Contains(members, serviceID(vmid)) {
+		if rule["disable"] == "1" || !slices.Contains(members, c.serviceID(vmid)) {
 			continue
 		}
 		if rule["strict"] == "1" && !slices.Contains(nodeNames(rule), node) ||

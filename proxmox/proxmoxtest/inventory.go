@@ -215,7 +215,7 @@ func (c *Cluster) listReplicationStates(r *request) (any, error) {
 	for _, row := range rows {
 		last := c.started.Unix()
 		maps.Copy(row, object{
-			"vmtype": "qemu", "last_sync": last, "last_try": last, "next_sync": last + period,
+			"vmtype": c.kindOf(row["guest"].(int)).apiName(), "last_sync": last, "last_try": last, "next_sync": last + period,
 			"fail_count": 0, "duration": 1.5,
 		})
 	}

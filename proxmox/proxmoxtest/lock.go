@@ -1,7 +1,6 @@
 package proxmoxtest
 
 import (
-	"fmt"
 	"time"
 )
 
@@ -19,15 +18,13 @@ type fileLock struct {
 
 // lockVM takes the lock file of a VM's config on the worker's node. It is not re-entrant. Defer the release.
 func (w *worker) lockVM(vmid int, wait time.Duration) (release func(), err error) {
-	return w.lockFile(w.node.Name, vmLockFile(vmid), false, wait)
+	return w.lockFile(w.node.Name, w.kind.lockFile(vmid), false, wait)
 }
 
 // lockVMShared is the lock that the clones of a stopped VM share.
 func (w *worker) lockVMShared(vmid int, wait time.Duration) (release func(), err error) {
-	return w.lockFile(w.node.Name, vmLockFile(vmid), true, wait)
+	return w.lockFile(w.node.Name, w.kind.lockFile(vmid), true, wait)
 }
-
-func vmLockFile(vmid int) string { return fmt.Sprintf("/var/lock/qemu-server/lock-%d.conf", vmid) }
 
 func (w *worker) lockFile(node, path string, shared bool, wait time.Duration) (release func(), err error) {
 	key := lockKey{node, path}

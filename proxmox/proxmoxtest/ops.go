@@ -7,14 +7,15 @@ import (
 
 // opsState is the state of HA, firewalls, mappings, SDN and replication.
 type opsState struct {
-	haResources  map[int]*haResource
-	haGroups     map[string]section
-	haRules      map[string]section
-	haDisarmed   bool
-	firewalls    map[int]*firewall
-	mappings     map[string][]Mapping // by "pci" or "usb"
-	vnets        []VNet
-	replications []Replication
+	haResources        map[int]*haResource
+	haGroups           map[string]section
+	haRules            map[string]section
+	haDisarmed         bool
+	datacenterFirewall datacenterFirewall
+	firewalls          map[int]*firewall
+	mappings           map[string][]Mapping // by "pci" or "usb"
+	vnets              []VNet
+	replications       []Replication
 }
 
 func (c *Cluster) setUpOps(cfg Config) error {
@@ -32,8 +33,8 @@ func (c *Cluster) setUpOps(cfg Config) error {
 }
 
 func opsRoutes() []route {
-	return slices.Concat(poolRoutes(), haResourceRoutes(), haGroupRoutes(), haRuleRoutes(), firewallRoutes(),
-		inventoryRoutes())
+	return slices.Concat(poolRoutes(), haResourceRoutes(), haGroupRoutes(), haRuleRoutes(), firewallRoutes(qemuGuest),
+		datacenterFirewallRoutes(), inventoryRoutes())
 }
 
 // purgeOps drops what a destroyed VM leaves outside its config.

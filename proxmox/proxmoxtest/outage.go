@@ -59,7 +59,7 @@ func (c *Cluster) SetQuorumLost(lost bool) {
 // that need it fail with "can't lock file … got timeout".
 func (c *Cluster) HoldVMLock(nodeName string, vmid int) (release func(), err error) {
 	err = c.changeNode(nodeName, func(n *node) error {
-		if release = c.holdLock(lockKey{n.Name, vmLockFile(vmid)}); release == nil {
+		if release = c.holdLock(lockKey{n.Name, c.kindOf(vmid).lockFile(vmid)}); release == nil {
 			return fmt.Errorf("the lock of VM %d is held already", vmid)
 		}
 		return nil

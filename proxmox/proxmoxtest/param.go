@@ -35,6 +35,7 @@ type param struct {
 
 func stringParam() param { return param{kind: "string"} }
 func intParam() param    { return param{kind: "integer"} }
+func numberParam() param { return param{kind: "number"} }
 func boolParam() param   { return param{kind: "boolean"} }
 func arrayParam() param  { return param{kind: "array"} }
 func listParam() param   { return param{kind: "string", commaList: true} }

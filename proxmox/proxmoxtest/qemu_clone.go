@@ -168,7 +168,7 @@ func (r *request) runClone(w *worker) error {
 	if c.vms[newID] != nil {
 		return w.takenElsewhere(newID)
 	}
-	v := c.newVM(newID, w.node.Name, qmconf.Props{"lock": "clone", "description": " qmclone temporary file"})
+	v := c.newVM(qemuGuest, newID, w.node.Name, qmconf.Props{"lock": "clone", "description": " qmclone temporary file"})
 	v.preset = job.source.preset
 	c.copyFirewall(job.source.id, newID)
 	made, err := w.copyDisks(job, v, r.cloneFile(job))

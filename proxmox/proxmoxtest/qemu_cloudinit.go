@@ -26,11 +26,11 @@ func (c *Cluster) readCloudInit(r *request) (any, error) {
 	for _, key := range f.Keys() {
 		old, stale := f.Stale[key]
 		listed := f.Schema.IsCloudInit(key) && qmconf.Family(key) != "ipconfig" && f.On(key)
-		switch value := c.wireValue(key, f.Props[key]); {
+		switch value := r.wireValue(key, f.Props[key]); {
 		case stale && old == "":
 			rows = append(rows, object{"key": key, "pending": value})
 		case stale && listed:
-			rows = append(rows, object{"key": key, "value": c.wireValue(key, old), "pending": value})
+			rows = append(rows, object{"key": key, "value": r.wireValue(key, old), "pending": value})
 		case listed:
 			rows = append(rows, object{"key": key, "value": value})
 		}

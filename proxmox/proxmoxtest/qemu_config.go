@@ -63,25 +63,31 @@ func (c *Cluster) readVMConfig(r *request) (any, error) {
 			return deleted && value != "0"
 		})
 	}
-	reply := c.wireConfig(values)
+	reply := r.wireConfig(values)
 	reply["digest"] = v.file.Digest()
+	if r.hidesEnv() {
+		delete(reply, "env")
+	}
 	return reply, nil
 }
 
-func (c *Cluster) wireConfig(values qmconf.Props) object {
+func (r *request) wireConfig(values qmconf.Props) object {
 	reply := make(object, len(values)+1)
 	for key, value := range values {
-		reply[key] = c.wireValue(key, value)
+		reply[key] = r.wireValue(key, value)
 	}
 	return reply
 }
 
 // wireValue sends integers and booleans as numbers. Decimals and property strings, memory among them, stay text.
-func (c *Cluster) wireValue(key, value string) any {
+func (r *request) wireValue(key, value string) any {
+	if key == qmconf.RawKey {
+		return qmconf.RawPairs(value)
+	}
 	if key == "cipassword" {
 		return hiddenPassword
 	}
-	if kind := c.schema().Kind(key); kind == qmconf.Integer || kind == qmconf.Boolean {
+	if kind := r.schema().Kind(key); kind == qmconf.Integer || kind == qmconf.Boolean {
 		if n, err := strconv.Atoi(value); err == nil {
 			return n
 		}
@@ -96,14 +102,18 @@ func (c *Cluster) readVMPending(r *request) (any, error) {
 	}
 	f, keys := v.file, maps.Clone(v.config)
 	maps.Copy(keys, f.Pending)
+	delete(keys, qmconf.RawKey)
+	if r.hidesEnv() {
+		delete(keys, "env")
+	}
 	rows := []object{{"key": "digest", "value": f.Digest()}}
 	for _, key := range inHashOrder(c.seed, keys) {
 		row := object{"key": key}
 		if f.Has(key) {
-			row["value"] = c.wireValue(key, f.Props[key])
+			row["value"] = r.wireValue(key, f.Props[key])
 		}
 		if f.Pending.Has(key) {
-			row["pending"] = c.wireValue(key, f.Pending[key])
+			row["pending"] = r.wireValue(key, f.Pending[key])
 		}
 		if forced, deleted := f.Deletes[key]; deleted {
 			row["delete"] = 1 + flag(forced)

@@ -90,19 +90,21 @@ const listLag = 100 * time.Millisecond
 func (w *worker) reserveVMID(vmid int) (*vm, error) {
 	switch rival := w.c.vms[vmid]; {
 	case rival == nil:
-		return w.c.newVM(vmid, w.node.Name, qmconf.Props{"lock": "create"}), nil
+		return w.c.newVM(w.kind, vmid, w.node.Name, qmconf.Props{"lock": "create"}), nil
 	case rival.node != w.node.Name && rival.config.On("lock") && !rival.preset && time.Since(rival.created) < listLag:
 		return nil, w.takenElsewhere(vmid)
-	case rival.container:
-		return nil, failf("CT %d already exists on node '%s'", vmid, rival.node)
 	default:
-		return nil, failf("VM %d already exists on node '%s'", vmid, rival.node)
+		return nil, rival.existsError()
 	}
+}
+
+func (v *vm) existsError() error {
+	return failf("%s %d already exists on node '%s'", v.kind(), v.id, v.node)
 }
 
 // takenElsewhere is how the cluster's file system refuses a second config file with one ID.
 func (w *worker) takenElsewhere(vmid int) error {
-	return failf("close (rename) atomic file '/etc/pve/%s' failed: File exists", configPath(w.node.Name, vmid))
+	return failf("close (rename) atomic file '/etc/pve/%s' failed: File exists", w.kind.configPath(w.node.Name, vmid))
 }
 
 // buildVM makes the disks of a new VM and writes its config. When it fails, it leaves no volume.

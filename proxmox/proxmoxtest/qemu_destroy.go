@@ -28,15 +28,26 @@ func (c *Cluster) destroyVM(r *request) (any, error) {
 }
 
 func (r *request) checkDestroy(v *vm) error {
-	switch {
-	case v.config.On("protection"):
+	if v.config.On("protection") {
 		return failf("can't remove VM %d - protection mode enabled", v.id)
+	}
+	if err := r.checkPurge(v); err != nil {
+		return err
+	}
+	if v.running() || v.prelaunch {
+		return failf("VM %d is running - destroy failed", v.id)
+	}
+	return nil
+}
+
+// checkPurge refuses to leave an HA resource or a replication job without its guest.
+func (r *request) checkPurge(v *vm) error {
+	switch {
 	case r.c.haResource(v.id) != nil && !r.flag("purge"):
-		return failf("unable to remove VM %d - used in HA resources and purge parameter not set.", v.id)
+		return failf("unable to remove %s %d - used in HA resources and purge parameter not set.", v.kind(), v.id)
 	case r.c.replicated(v.id) && !r.flag("purge"):
 		return failf("There is a replication job '%d-0' for guest '%[1]d' - Please remove that first.", v.id)
-	case v.running() || v.prelaunch:
-		return failf("VM %d is running - destroy failed", v.id)
+
 	}
 	return nil
 }
@@ -66,21 +77,30 @@ func (w *worker) removeVM(v *vm, purge, unreferenced bool) error {
 		}
 	}
 	if unreferenced {
-		disks, err := w.c.disksOf(v.node, v.id)
-		if err != nil {
+		if err := w.freeUnreferenced(v); err != nil {
 			return err
 		}
-		for _, disk := range disks {
-			w.freeOrLog(disk)
-		}
 	}
+	w.dropGuest(v, purge)
+	return nil
+}
+
+func (w *worker) freeUnreferenced(v *vm) error {
+	disks, err := w.c.disksOf(v.node, v.id)
+	for _, disk := range disks {
+		w.freeOrLog(disk)
+	}
+	return err
+}
+
+// dropGuest is the last step of a destroy.
+func (w *worker) dropGuest(v *vm, purge bool) {
 	if purge {
-		w.logf("purging VM %d from related configurations..", v.id)
+		w.logf("purging %s %d from related configurations..", v.kind(), v.id)
 	}
 	if w.c.haResource(v.id) != nil {
-		w.logf("NOTE: removed VM %d from HA resource configuration.", v.id)
+		w.logf("NOTE: removed %s %d from HA resource configuration.", v.kind(), v.id)
 	}
 	w.c.purgeOps(v.id, purge)
 	w.c.forgetVM(v.id)
-	return nil
 }

@@ -16,7 +16,7 @@ func vmDiskRoutes() []route {
 		{method: http.MethodPut, path: vmAPI + "/resize", allow: onVM("VM.Config.Disk"), handle: (*Cluster).resizeDisk,
 			params: params{
 				"disk": enumParam(qmconf.Slots()...).required(), "digest": digestParam(), "skiplock": boolParam(),
-				"size": stringParam().pattern(`\+?\d+(\.\d+)?[KMGT]?`).required(),
+				"size": newSizeParam(),
 			}},
 		{method: http.MethodPost, path: vmAPI + "/move_disk", allow: onVM("VM.Config.Disk"), handle: (*Cluster).moveDisk,
 			params: params{
@@ -25,6 +25,18 @@ func vmDiskRoutes() []route {
 				"target-vmid": vmidParam(), "target-disk": anyDisk, "target-digest": digestParam(),
 			}},
 	}
+}
+
+func newSizeParam() param { return stringParam().pattern(`\+?\d+(\.\d+)?[KMGT]?`).required() }
+
+// sizeAskedFor reads a size that is absolute or, with a plus sign, added to the volume's.
+func (v *volume) sizeAskedFor(text string) int64 {
+	text, relative := strings.CutPrefix(text, "+")
+	size, _ := qmconf.ParseSize(text)
+	if relative {
+		size += v.size
+	}
+	return size
 }
 
 // disk returns the drive under a key with its volume, which need not exist.
@@ -65,17 +77,14 @@ func (w *worker) grow(v *vm, key string, drive qmconf.Drive, sizeText string) er
 	if err != nil {
 		return err
 	}
-	sizeText, relative := strings.CutPrefix(sizeText, "+")
-	size, _ := qmconf.ParseSize(sizeText)
-	if relative {
-		size += volume.size
-	}
+	size := volume.sizeAskedFor(sizeText)
 	if size < volume.size {
 		return failf("shrinking disks is not supported")
 	}
 	if err := w.work(1); err != nil || size == volume.size {
 		return err
 	}
+	w.announce("update VM %d: resize --disk %s --size %s", v.id, key, sizeText)
 	if err := volume.resize(size); err != nil {
 		return err
 	}
@@ -86,9 +95,11 @@ func (w *worker) grow(v *vm, key string, drive qmconf.Drive, sizeText string) er
 	return w.c.setKey(v, key, drive.String())
 }
 
+const noMoveTarget = "both 'storage' and 'target-vmid' missing, either needs to be set"
+
 func (c *Cluster) moveDisk(r *request) (any, error) {
 	if r.has("storage") == r.has("target-vmid") {
-		problem := "both 'storage' and 'target-vmid' missing, either needs to be set"
+		problem := noMoveTarget
 		if r.has("storage") {
 			problem = "either set 'storage' or 'target-vmid', but not both"
 		}
@@ -127,6 +138,7 @@ func (r *request) checkMove(v *vm) error {
 // moveToStorage copies the disk. The source becomes unusedN unless its removal was asked for.
 func (r *request) moveToStorage(w *worker, v *vm) error {
 	key, f := r.text("disk"), v.file.Clone()
+	w.announce("move disk VM %d: move --disk %s --storage %s", v.id, key, r.text("storage"))
 	drive, source, _ := w.disk(v, key)
 	if key == "tpmstate0" && v.running() {
 		return failf("storage migration failed: cannot move TPM state while VM is running")
@@ -178,19 +190,27 @@ func (r *request) reassignDisk() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	return r.forkHandover("qmmove", h, r.checkHandover, (*worker).handOverDisk)
+}
+
+// forkHandover starts a task that locks both guests, and checks again before it runs.
+func (r *request) forkHandover(kind string, h handover, check func() (handover, error), run func(*worker, handover) error) (any, error) {
 	if err := r.require("/storage/"+h.volume.storage.Name, "Datastore.AllocateSpace"); err != nil {
 		return nil, err
 	}
-	return r.fork("qmmove", fmt.Sprintf("%d-%s>%d-%s", h.from.id, h.fromKey, h.to.id, h.toKey), func(w *worker) error {
-		return w.withLock(h.from.id, lockWait, func() error {
-			return w.withLock(h.to.id, lockWait, func() error {
-				h, err := r.checkHandover()
-				if err != nil {
-					return err
-				}
-				return w.handOverDisk(h)
-			})
-		})
+	return r.fork(kind, fmt.Sprintf("%d-%s>%d-%s", h.from.id, h.fromKey, h.to.id, h.toKey), func(w *worker) error {
+		for _, vmid := range slices.Compact([]int{h.from.id, h.to.id}) {
+			release, err := w.lockVM(vmid, lockWait)
+			if err != nil {
+				return err
+			}
+			defer release()
+		}
+		h, err := check()
+		if err != nil {
+			return err
+		}
+		return run(w, h)
 	}), nil
 }
 
@@ -237,15 +257,20 @@ func (r *request) checkHandoverVMs(from, to *vm) error {
 	case from.node != to.node:
 		return failf("Both VMs need to be on the same node (%s != %s)", from.node, to.node)
 	}
+	return r.checkHandoverConfigs(from, to)
+}
+
+func (r *request) checkHandoverConfigs(from, to *vm) error {
 	for i, v := range []*vm{from, to} {
 		if _, err := r.unlockedVM(v.id); err != nil {
 			return err
 		}
 		if v.isTemplate() {
-			return failf("Can't move disks from or to template VMs")
+			return failf("Can't move %s", r.kind.either("disks from or to template VMs", "volumes from or to template CT"))
 		}
 		if digest := r.text([]string{"digest", "target-digest"}[i]); digest != "" && digest != v.file.Digest() {
-			return failf("VM %d: detected modified configuration - file changed by other user? Try again.", v.id)
+			return failf("%s %d: detected modified configuration - file changed by other user? Try again.",
+				r.kind.either("VM", "Container"), v.id)
 		}
 	}
 	return nil
@@ -277,5 +302,6 @@ func (w *worker) handOverDisk(h handover) error {
 	}
 	values := qmconf.Props{h.toKey: h.drive.String()}
 	attach := update{vmRights: vmRights{vmid: h.to.id}, vm: h.to, values: values, summary: summarise(values)}
+	w.announce("update VM %d: %s", h.to.id, attach.summary)
 	return attach.run(w)
 }

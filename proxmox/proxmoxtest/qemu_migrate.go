@@ -30,6 +30,9 @@ func vmMigrateRoutes() []route {
 type migration struct {
 	target             string
 	online, localDisks bool
+	// restart gives a running container timeout to shut down, and starts it on the target.
+	restart bool
+	timeout time.Duration
 	// storages maps local storages to those on the target. The empty name stands for all others.
 	storages map[string]string
 }
@@ -54,24 +57,28 @@ func (c *Cluster) requestMigration(r *request) (any, error) {
 	if v.running() && !m.online {
 		return nil, failf("can't migrate running VM without --online")
 	}
-	if m.storages, err = r.storageMap(m.target); err != nil {
+	if m.storages, err = r.storageMap("targetstorage", m.target); err != nil {
 		return nil, err
 	}
 	if missing := c.missingStorages(v, m.target); len(m.storages) == 0 && len(missing) > 0 {
 		_, err := c.storageOn(m.target, missing[0])
 		return nil, err
 	}
-	if c.haManaged(v.id) { // every other option is dropped
-		what := "migration for VM " + r.text("vmid") + " to node " + m.target
-		return r.askHA("hamigrate", what, func(ha *haResource) { ha.queueMove(m.target) }), nil
-	}
-	return r.forkForVM("qmigrate", func(w *worker) error { return w.migrate(v.id, m) }), nil
+	return r.forkMigration(m), nil
 }
 
-// storageMap reads targetstorage: "1" for the same names, one storage for all, or SOURCE:TARGET pairs.
-func (r *request) storageMap(target string) (map[string]string, error) {
+func (r *request) forkMigration(m migration) string {
+	if r.c.haManaged(r.vmid()) { // every other option is dropped
+		what := "migration for " + r.guestName() + " to node " + m.target
+		return r.askHA("hamigrate", what, func(ha *haResource) { ha.queueMove(m.target) })
+	}
+	return r.forkForVM(r.kind.taskType("migrate"), func(w *worker) error { return w.migrate(r.vmid(), m) })
+}
+
+// storageMap reads a parameter such as targetstorage: "1" for the same names, one storage for all, or SOURCE:TARGET pairs.
+func (r *request) storageMap(parameter, target string) (map[string]string, error) {
 	storages := map[string]string{}
-	for _, entry := range splitList(r.text("targetstorage")) {
+	for _, entry := range splitList(r.text(parameter)) {
 		if entry == "1" {
 			continue
 		}
@@ -84,8 +91,8 @@ func (r *request) storageMap(target string) (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if storages[from] = to; !s.holds("images") {
-			return nil, failf("storage '%s' does not support vm images", to)
+		if storages[from] = to; !s.holds(r.kind.content()) {
+			return nil, failf("storage '%s' does not support %s", to, r.kind.either("vm images", "CT rootdirs"))
 		}
 	}
 	return storages, nil
@@ -203,6 +210,9 @@ func (w *worker) stampf(format string, args ...any) {
 // migrate is the task. It fails with "migration aborted" before the memory is copied, and with "migration problems"
 // from then on, whether or not the VM has moved. Only the log has the cause.
 func (w *worker) migrate(vmid int, m migration) error {
+	if w.kind == lxcGuest {
+		return w.endMigration(w.migrateContainer(vmid, m))
+	}
 	var v *vm
 	err := w.withVM(vmid, func(found *vm) error {
 		if err := w.checkMigration(found, m); err != nil {
@@ -218,6 +228,10 @@ func (w *worker) migrate(vmid int, m migration) error {
 			_ = w.c.setKey(v, "lock", "") // without a quorum the lock stays
 		}
 	}
+	return w.endMigration(err)
+}
+
+func (w *worker) endMigration(err error) error {
 	took := time.Time{}.Add(time.Since(w.task.Started)).Format(time.TimeOnly)
 	_, problems := errors.AsType[liveFailure](err)
 	if late := w.task.fault.lateFailure; err == nil && late != "" {
@@ -304,15 +318,7 @@ func (w *worker) transfer(v *vm, m migration) error {
 	}
 	f := v.file.Clone()
 	delete(f.Props, "lock")
-	var originals, copies []*volume
-	err := addEach(local, func(ref qmconf.Reference) error {
-		original, copied, err := w.sendVolume(v, m, ref)
-		if err == nil {
-			originals, copies = append(originals, original), append(copies, copied)
-			f.RenameVolume(ref.File(), copied.id())
-		}
-		return err
-	})
+	originals, copies, err := w.sendVolumes(v, m, local, f)
 	if err == nil && v.running() {
 		err = w.copyMemory(f, m.target)
 	} else if err == nil {
@@ -391,6 +397,19 @@ func isMirrored(v *vm, ref qmconf.Reference) bool {
 	return v.running() && ref.Attached() && !ref.IsCloudInit() && ref.Key != "tpmstate0"
 }
 
+// sendVolumes points f at each copy that it makes.
+func (w *worker) sendVolumes(v *vm, m migration, local []qmconf.Reference, f *qmconf.File) (originals, copies []*volume, err error) {
+	err = addEach(local, func(ref qmconf.Reference) error {
+		original, copied, err := w.sendVolume(v, m, ref)
+		if err == nil {
+			originals, copies = append(originals, original), append(copies, copied)
+			f.RenameVolume(ref.File(), copied.id())
+		}
+		return err
+	})
+	return originals, copies, err
+}
+
 // sendVolume makes the copy on the target node, under the same name if that is free.
 func (w *worker) sendVolume(v *vm, m migration, ref qmconf.Reference) (original, copied *volume, err error) {
 	if original, err = w.activate(ref.File()); err != nil {
@@ -405,7 +424,7 @@ func (w *worker) sendVolume(v *vm, m migration, ref qmconf.Reference) (original,
 	if !to.supportsFormat(format) {
 		format = "raw"
 	}
-	name := strings.TrimSuffix(strings.Replace(path.Base(original.name), "base-", "vm-", 1), "."+original.format)
+	name := strings.TrimSuffix(strings.NewReplacer("base-", "vm-", "basevol-", "subvol-").Replace(path.Base(original.name)), "."+original.format)
 	if to.hasDisk(m.target, v.id, name) {
 		name = ""
 	} else if to.fileBased() {

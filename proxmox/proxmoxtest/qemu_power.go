@@ -51,9 +51,9 @@ func (c *Cluster) requestStart(r *request) (any, error) {
 		return nil, err
 	}
 	if c.haManaged(r.vmid()) {
-		return r.askHA("hastart", "start for VM "+r.text("vmid"), func(ha *haResource) { ha.setState(haStarted) }), nil
+		return r.askHA("hastart", "start for "+r.guestName(), func(ha *haResource) { ha.setState(haStarted) }), nil
 	}
-	return r.forkForVM("qmstart", func(w *worker) error { return w.startVM(r.vmid(), r.flag("skiplock")) }), nil
+	return r.forkForVM(r.kind.taskType("start"), func(w *worker) error { return w.startVM(r.vmid(), r.flag("skiplock")) }), nil
 }
 
 // stopOrder says how to stop a VM.
@@ -82,11 +82,11 @@ func (c *Cluster) requestStop(r *request) (any, error) {
 		return nil, badParam("overrule-shutdown", "Not applicable for HA resources.")
 	}
 	for _, t := range c.tasks.active {
-		if overrule && t.Type == "qmshutdown" && t.ID == strconv.Itoa(r.vmid()) && len(t.interrupt) == 0 {
+		if overrule && t.Type == r.kind.taskType("shutdown") && t.ID == strconv.Itoa(r.vmid()) && len(t.interrupt) == 0 {
 			t.interrupt <- struct{}{}
 		}
 	}
-	return r.forkStop("qmstop", r.stopOrder(false)), nil
+	return r.forkStop(r.kind.taskType("stop"), r.stopOrder(false)), nil
 }
 
 func (c *Cluster) requestShutdown(r *request) (any, error) {
@@ -94,20 +94,23 @@ func (c *Cluster) requestShutdown(r *request) (any, error) {
 	if paused && !r.flag("forceStop") {
 		return nil, failf("VM is paused - cannot shutdown")
 	}
-	return r.forkStop("qmshutdown", r.stopOrder(!paused)), nil
+	return r.forkStop(r.kind.taskType("shutdown"), r.stopOrder(!paused)), nil
 }
 
 func (v *vm) isPaused() bool { return v != nil && v.qmpStatus == "paused" }
 
 func (r *request) forkStop(kind string, order stopOrder) string {
 	if r.c.haManaged(r.vmid()) {
-		return r.askHA("hastop", "stop for VM "+r.text("vmid"), func(ha *haResource) { ha.queueStop(order) })
+		return r.askHA("hastop", "stop for "+r.guestName(), func(ha *haResource) { ha.queueStop(order) })
 	}
 	return r.forkForVM(kind, func(w *worker) error { return w.stopVM(r.vmid(), order) })
 }
 
 // stopVM succeeds on a VM that is stopped already. It holds the VM's lock while it waits for the guest.
 func (w *worker) stopVM(vmid int, order stopOrder) error {
+	if w.kind == lxcGuest {
+		return w.withVM(vmid, func(v *vm) error { return w.stopContainer(v, order) })
+	}
 	return w.withLock(vmid, lockWait, func() error {
 		v, err := w.vmProcess(vmid)
 		if err != nil || (!v.running() && !v.prelaunch) {

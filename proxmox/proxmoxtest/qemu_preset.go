@@ -25,8 +25,8 @@ func (c *Cluster) addVM(spec VM) error {
 	if err != nil {
 		return fmt.Errorf("VM %d: %w", spec.VMID, err)
 	}
-	v := c.newVM(spec.VMID, spec.Node, f.Props)
-	v.container, v.preset = spec.Container, true
+	v := c.newVM(kindFor(spec.Container), spec.VMID, spec.Node, f.Props)
+	v.preset = true
 	if spec.Pool != "" {
 		c.pools[spec.Pool] = cmp.Or(c.pools[spec.Pool], &pool{})
 		c.vmPools[v.id] = spec.Pool
@@ -45,7 +45,7 @@ func (c *Cluster) presetFile(spec VM) (*qmconf.File, error) {
 	case c.vms[spec.VMID] != nil:
 		return nil, errors.New("the ID is taken")
 	case spec.Container:
-		return f, nil
+		return c.presetContainer(spec)
 	}
 	// Keys that this version does not know are kept, so that a test can stand in for a later one.
 	for _, key := range f.Keys() {

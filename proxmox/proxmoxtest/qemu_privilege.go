@@ -95,8 +95,11 @@ func (w *worker) checkBridge(key, value string) error {
 	if qmconf.Family(key) != "net" {
 		return nil
 	}
-	nic, _ := w.c.schema().Parse(key, value)
+	nic, ok := w.schema().Parse(key, value)
 	if !nic.Has("bridge") {
+		if ok && value != "" && w.c.version == Version84 && !w.isRoot() { // it looks for a vnet without a name
+			return failf("no sdn vnet ID specified")
+		}
 		return nil
 	}
 	path := "/sdn/zones/" + w.c.bridgeZone(nic["bridge"]) + "/" + nic["bridge"]
@@ -191,7 +194,7 @@ func (p vmRights) checkImportSource(key, source string) error {
 
 // accessVolume checks the right to a volume ID or a path, and describes the volume. A path has none.
 func (p vmRights) accessVolume(id string) (*volume, error) {
-	if strings.HasPrefix(id, "/") {
+	if _, _, isVolume := qmconf.SplitVolume(id); strings.HasPrefix(id, "/") || (!isVolume && p.kind == lxcGuest) {
 		if p.isRoot() {
 			return nil, nil
 		}

@@ -16,7 +16,7 @@ const (
 
 func qemuRoutes() []route {
 	return slices.Concat(vmLifeRoutes(), vmConfigRoutes(), vmStatusRoutes(), vmPowerRoutes(), vmDiskRoutes(),
-		vmCloudInitRoutes(), vmMigrateRoutes(), vmSnapshotRoutes())
+		vmCloudInitRoutes(), vmMigrateRoutes(), snapshotRoutes(qemuGuest))
 }
 
 func vmLifeRoutes() []route {
@@ -73,29 +73,33 @@ func formatParam() param { return enumParam("raw", "qcow2", "vmdk") }
 func snapshotParam() param { return sectionIDParam().maxLen(40) }
 
 // configKeyParam declares a parameter that takes the values of a config key.
-func configKeyParam(key string) param {
-	schema := schemaOf(Version91)
+func configKeyParam(key string) param { return qemuGuest.keyParam(key) }
+
+func (k guestKind) keyParam(key string) param {
+	schema := k.schema(Version91)
 	p := param{kind: string(schema.Kind(key)), enum: schema.Enum(key)}
 	p.verify = func(name, value string, v Version) string {
-		_, problem := schemaOf(v).Check(name, value)
+		_, problem := k.schema(v).Check(name, value)
 		return problem
 	}
-	if !schemaOf(Version84).Exists(key) {
+	if !k.schema(Version84).Exists(key) {
 		p = p.only(Version91)
 	}
 	return p
 }
 
 // withConfigKeys adds every config key to a route's own parameters.
-func withConfigKeys(own params) params {
-	all, schema := params{}, schemaOf(Version91)
+func withConfigKeys(own params) params { return qemuGuest.withKeys(own) }
+
+func (k guestKind) withKeys(own params) params {
+	all, schema := params{}, k.schema(Version91)
 	for _, key := range schema.Keys() {
 		family := qmconf.Family(key)
 		if family == key || !schema.Exists(family+"0") || !schema.Exists(family+"1") {
-			all[key] = configKeyParam(key)
+			all[key] = k.keyParam(key)
 			continue
 		}
-		all[family+"[n]"] = configKeyParam(key).slots(all[family+"[n]"].slotCount + 1)
+		all[family+"[n]"] = k.keyParam(key).slots(all[family+"[n]"].slotCount + 1)
 	}
 	tags := all["tags"]
 	tags.commaList = true
@@ -107,7 +111,7 @@ func withConfigKeys(own params) params {
 func (r *request) configValues() (qmconf.Props, error) {
 	values := qmconf.Props{}
 	for key := range r.values {
-		if !r.c.schema().Exists(key) {
+		if !r.schema().Exists(key) {
 			continue
 		}
 		if !r.has(key) {

@@ -12,13 +12,18 @@ import (
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest/internal/qmconf"
 )
 
-func vmSnapshotRoutes() []route {
-	const all, one = vmAPI + "/snapshot", vmAPI + "/snapshot/{snapname}"
+func snapshotRoutes(kind guestKind) []route {
+	all := kind.api() + "/snapshot"
+	one := all + "/{snapname}"
 	name, mayWrite := snapshotParam().required(), onVM("VM.Snapshot")
+	create := params{"snapname": name, "description": stringParam()}
+	if kind == qemuGuest {
+		create["vmstate"] = boolParam()
+	}
 	return []route{
 		{method: http.MethodGet, path: all, allow: onVM("VM.Audit"), protected: true, handle: (*Cluster).listSnapshots},
 		{method: http.MethodPost, path: all, allow: mayWrite, handle: (*Cluster).createSnapshot,
-			params: params{"snapname": name, "description": stringParam(), "vmstate": boolParam()}},
+			params: create},
 		{method: http.MethodDelete, path: one, allow: mayWrite, handle: (*Cluster).deleteSnapshot,
 			params: params{"snapname": name, "force": boolParam()}},
 		{method: http.MethodGet, path: one + "/config", allow: onVM("VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"),
@@ -44,9 +49,11 @@ func (c *Cluster) listSnapshots(r *request) (any, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(v.file.Snapshots)) {
 		s := v.file.Snapshots[name]
-		add(s, object{
-			"name": name, "snaptime": s.Int("snaptime", 0), "vmstate": flag(s.Has("vmstate")), "description": s["description"],
-		})
+		row := object{"name": name, "snaptime": s.Int("snaptime", 0), "description": s["description"]}
+		if !v.container {
+			row["vmstate"] = flag(s.Has("vmstate"))
+		}
+		add(s, row)
 	}
 	add(v.config, object{"name": "current", "description": "You are here!", "digest": v.file.Digest(), "running": flag(v.running())})
 	return rows, nil
@@ -58,7 +65,9 @@ func (c *Cluster) readSnapshot(r *request) (any, error) {
 		return nil, err
 	}
 	values, err := v.section(r.text("snapname"))
-	return c.wireConfig(values), err
+	reply := r.wireConfig(values)
+	delete(reply, qmconf.RawKey)
+	return reply, err
 }
 
 func (c *Cluster) describeSnapshot(r *request) (any, error) {
@@ -70,7 +79,7 @@ func (c *Cluster) describeSnapshot(r *request) (any, error) {
 			return err
 		}
 		f := v.file.Clone()
-		f.Snapshots[r.text("snapname")]["description"] = strings.TrimSpace(r.text("description"))
+		f.Snapshots[r.text("snapname")]["description"] = r.schema().Description(r.text("description"))
 		return c.save(v, f)
 	})
 }
@@ -78,14 +87,7 @@ func (c *Cluster) describeSnapshot(r *request) (any, error) {
 // underLockKey checks a VM, sets its lock key, spends the task's time, and then has edit change the unlocked file.
 // Only the key guards the VM meanwhile, and a killed task leaves it.
 func (r *request) underLockKey(w *worker, lock string, check func(*vm) error, edit func(*vm, *qmconf.File) error) error {
-	var locked *vm
-	err := w.withVM(r.vmid(), func(v *vm) error {
-		locked = v
-		if err := cmp.Or(v.checkUnlocked(), check(v)); err != nil {
-			return err
-		}
-		return w.c.setKey(v, "lock", lock)
-	})
+	locked, err := w.setLock(r.vmid(), lock, check)
 	if err != nil {
 		return err
 	}
@@ -113,17 +115,18 @@ func frozen(section qmconf.Props) qmconf.Props {
 
 func (c *Cluster) createSnapshot(r *request) (any, error) {
 	name := r.text("snapname")
-	if name == "current" || strings.EqualFold(name, "pending") {
+	if name == "current" || (r.kind == qemuGuest && strings.EqualFold(name, "pending")) || (r.kind == lxcGuest && name == "vzdump") {
 		return nil, failf("unable to use snapshot name '%s' (reserved name)", strings.ToLower(name))
 	}
-	if _, err := r.vm(r.vmid()); err != nil {
+	if _, err := r.vm(r.vmid()); err != nil && r.kind == qemuGuest {
 		return nil, err
 	}
-	return r.forkForVM("qmsnapshot", func(w *worker) error {
+	return r.forkForVM(r.kind.taskType("snapshot"), func(w *worker) error {
+		w.announce("snapshot %s %d: %s", r.kind.either("VM", "container"), r.vmid(), r.text("snapname"))
 		return r.underLockKey(w, "snapshot", r.checkNewSnapshot, func(v *vm, f *qmconf.File) error {
 			snapshot := frozen(f.Props)
 			if snapshot["snaptime"] = strconv.FormatInt(time.Now().Unix(), 10); r.text("description") != "" {
-				snapshot["description"] = strings.TrimSpace(r.text("description"))
+				snapshot["description"] = r.schema().Description(r.text("description"))
 			}
 			if r.flag("vmstate") && v.running() {
 				state, err := w.saveState(v, "", name)
@@ -166,7 +169,8 @@ func (r *request) checkSnapshotExists(v *vm) error {
 
 func (c *Cluster) deleteSnapshot(r *request) (any, error) {
 	name := r.text("snapname")
-	return r.forkForVM("qmdelsnapshot", func(w *worker) error {
+	return r.forkForVM(r.kind.taskType("delsnapshot"), func(w *worker) error {
+		w.announce("delete snapshot VM %d: %s", r.vmid(), r.text("snapname"))
 		return r.underLockKey(w, "snapshot-delete", r.checkSnapshotExists, func(v *vm, f *qmconf.File) error {
 			gone := f.Snapshots[name]
 			delete(f.Snapshots, name)
@@ -196,7 +200,8 @@ func (w *worker) keepAsUnused(v *vm, f *qmconf.File, section qmconf.Props) {
 
 func (c *Cluster) rollBack(r *request) (any, error) {
 	name := r.text("snapname")
-	return r.forkForVM("qmrollback", func(w *worker) error {
+	return r.forkForVM(r.kind.taskType("rollback"), func(w *worker) error {
+		w.announce("rollback snapshot %s %d: %s", r.kind.either("VM", "LXC"), r.vmid(), r.text("snapname"))
 		return r.underLockKey(w, "rollback", r.checkRollback, func(v *vm, f *qmconf.File) error {
 			c.powerOff(v)
 			before, snapshot := frozen(f.Props), f.Snapshots[name]

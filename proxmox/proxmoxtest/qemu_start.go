@@ -16,11 +16,15 @@ func (w *worker) startLater(v *vm, user string) {
 		w.c.haRequested(v.id)
 		return
 	}
-	w.c.startTask(w.node, user, "qmstart", strconv.Itoa(v.id), func(w *worker) error { return w.startVM(v.id, false) })
+	start := v.kind().task(func(w *worker) error { return w.startVM(v.id, false) })
+	w.c.startTask(w.node, user, v.kind().taskType("start"), strconv.Itoa(v.id), start)
 }
 
 func (w *worker) startVM(vmid int, skipLock bool) error {
 	return w.withVM(vmid, func(v *vm) error {
+		if v.container {
+			return w.startContainer(v, skipLock)
+		}
 		hibernated := v.config["lock"] == "suspended"
 		switch err := v.checkUnlocked(); {
 		case v.isTemplate():
@@ -146,9 +150,11 @@ func (c *Cluster) missingMappings(v *vm, node string) []string {
 // powerOn starts the QEMU process.
 func (c *Cluster) powerOn(v *vm) {
 	v.started, v.prelaunch = time.Now(), false
-	if !v.container {
-		c.resetVM(v)
+	if v.container {
+		c.bootContainer(v)
+		return
 	}
+	c.resetVM(v)
 }
 
 // resetVM boots the guest anew within the same process, so nothing pending is applied.

@@ -13,9 +13,8 @@ import (
 func vmStatusRoutes() []route {
 	return []route{
 		{method: http.MethodGet, path: qemuPath, protected: true, params: params{"full": boolParam()},
-			handle: func(c *Cluster, r *request) (any, error) { return c.listGuests(r, false), nil }},
-		{method: http.MethodGet, path: "/nodes/{node}/lxc", protected: true,
-			handle: func(c *Cluster, r *request) (any, error) { return c.listGuests(r, true), nil }},
+			handle: func(c *Cluster, r *request) (any, error) { return c.listGuests(r), nil }},
+
 		{method: http.MethodGet, path: vmAPI + "/status/current", allow: onVM("VM.Audit"), protected: true,
 			handle: (*Cluster).readVMStatus},
 	}
@@ -25,7 +24,7 @@ func vmStatusRoutes() []route {
 type vmStatistics struct {
 	name, status          string
 	template              bool
-	cpus                  int
+	cpus                  float64
 	maxMemory, maxDisk    int64
 	memory, uptimeSeconds int64
 }
@@ -33,10 +32,11 @@ type vmStatistics struct {
 func (v *vm) statistics(now time.Time) vmStatistics {
 	s := vmStatistics{
 		name: cmp.Or(v.config["name"], fmt.Sprint("VM ", v.id)), status: "stopped", template: v.isTemplate(),
-		cpus: v.config.Int("vcpus", v.file.CPUs()), maxMemory: int64(v.file.MemoryMiB()) * mib, maxDisk: v.file.BootDiskSize(),
+		cpus: float64(v.config.Int("vcpus", v.file.CPUs())), maxMemory: int64(v.file.MemoryMiB()) * mib,
+		maxDisk: v.file.BootDiskSize(),
 	}
 	if v.container {
-		s.name = cmp.Or(v.config["hostname"], v.config["name"], fmt.Sprint("CT", v.id))
+		v.containerFigures(&s)
 	}
 	if v.prelaunch {
 		s.status = "running"
@@ -48,10 +48,10 @@ func (v *vm) statistics(now time.Time) vmStatistics {
 }
 
 // listGuests reads the node itself, so unlike the cluster's resource list it is never stale.
-func (c *Cluster) listGuests(r *request, containers bool) []object {
+func (c *Cluster) listGuests(r *request) []object {
 	rows := []object{}
 	for _, vmid := range slices.Sorted(maps.Keys(c.vms)) {
-		if v := c.vms[vmid]; v.node == r.node.Name && v.container == containers && r.can(vmPath(vmid), "VM.Audit") {
+		if v := c.vms[vmid]; v.node == r.node.Name && v.kind() == r.kind && r.can(vmPath(vmid), "VM.Audit") {
 			rows = append(rows, c.statusRow(v, r.flag("full")))
 		}
 	}
@@ -70,6 +70,9 @@ func (c *Cluster) statusRow(v *vm, full bool) object {
 		}
 	}
 	set(v.container, "type", "lxc")
+	set(v.container && !v.config.On("cores") && v.config.On("cpulimit"), "cpus", v.config["cpulimit"])
+	set(v.container, "swap", 0)
+	set(v.container, "maxswap", int64(v.config.Int("swap", 0))*mib)
 	set(full, "qmpstatus", cmp.Or(v.qmpStatus, s.status))
 	set(full && v.prelaunch, "qmpstatus", "prelaunch")
 	set(s.template, "template", 1)
@@ -79,8 +82,8 @@ func (c *Cluster) statusRow(v *vm, full bool) object {
 	set(v.config.On("balloon"), "balloon_min", int64(v.config.Int("balloon", 0))*mib)
 	set(v.config.On("balloon"), "shares", v.config.Int("shares", 1000))
 	set(slices.ContainsFunc([]string{"serial0", "serial1", "serial2", "serial3"}, v.config.Has), "serial", 1)
-	set(c.version == Version84, "diskread", 0)
-	set(c.version == Version84, "diskwrite", 0)
+	set(c.version == Version84 || v.container, "diskread", 0)
+	set(c.version == Version84 || v.container, "diskwrite", 0)
 	set(c.version == Version91 && !v.container, "memhost", s.memory)
 	for _, kind := range []string{"cpusome", "cpufull", "iosome", "iofull", "memorysome", "memoryfull"} {
 		set(c.version == Version91 && v.running(), "pressure"+kind, 0)
@@ -93,7 +96,7 @@ func (c *Cluster) readVMStatus(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	row := c.statusRow(v, true)
+	row := c.statusRow(v, !v.container)
 	if row["ha"] = (object{"managed": 0}); c.haManaged(v.id) {
 		row["ha"] = object{"managed": 1, "state": c.vmHAState(v.id)}
 	}

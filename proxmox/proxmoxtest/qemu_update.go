@@ -93,6 +93,7 @@ func (r *request) beginUpdate() (u *update, release func(), err error) {
 		release()
 		return nil, nil, err
 	}
+	r.announce("update VM %d: %s", u.vmid, u.summary)
 	return u, release, nil
 }
 

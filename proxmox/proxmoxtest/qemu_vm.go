@@ -23,7 +23,8 @@ type VM struct {
 	Config map[string]string
 	// Running says that it is switched on.
 	Running bool
-	// Container makes it an LXC guest, which is listed and takes up its ID and nothing more.
+	// Container makes it an LXC guest. Its Config is not checked, "rootfs": "local-lvm:8" allocates a volume, and the key
+	// "lxc" holds raw LXC settings, one "key: value" to a line.
 	Container bool
 
 	// The rest is reported, and ignored when a VM is added.
@@ -46,6 +47,9 @@ type vm struct {
 	file      *qmconf.File
 	config    qmconf.Props
 	container bool
+	cluster   *Cluster
+	// script is how this boot of a container goes.
+	script Guest
 	// preset marks a VM that the test put there, which has an operating system even without a disk.
 	preset  bool
 	created time.Time
@@ -70,12 +74,15 @@ func (v *vm) isTemplate() bool { return v.config.On("template") }
 // checkUnlocked is the check of the lock key, which outlives a killed task.
 func (v *vm) checkUnlocked() error {
 	if v.config.On("lock") {
-		return failf("VM is locked (%s)", v.config["lock"])
+		return failf("%s is locked (%s)", v.kind(), v.config["lock"])
 	}
 	return nil
 }
 
 func (c *Cluster) schema() *qmconf.Schema { return schemaOf(c.version) }
+
+// schema is that of the guests that the worker works on.
+func (w *worker) schema() *qmconf.Schema { return w.kind.schema(w.c.version) }
 
 func schemaOf(v Version) *qmconf.Schema {
 	if v == Version84 {
@@ -85,9 +92,9 @@ func schemaOf(v Version) *qmconf.Schema {
 }
 
 // newVM enters a VM into the cluster.
-func (c *Cluster) newVM(vmid int, node string, config qmconf.Props) *vm {
-	v := &vm{id: vmid, node: node, created: time.Now()}
-	v.setFile(c.schema().NewFile(config))
+func (c *Cluster) newVM(kind guestKind, vmid int, node string, config qmconf.Props) *vm {
+	v := &vm{id: vmid, node: node, container: kind == lxcGuest, cluster: c, created: time.Now()}
+	v.setFile(kind.schema(c.version).NewFile(config))
 	c.vms[vmid] = v
 	return v
 }
@@ -97,7 +104,7 @@ func (v *vm) setFile(f *qmconf.File) { v.file, v.config = f, f.Props }
 // save writes an edited clone of the VM's file. The caller may go on editing it.
 func (c *Cluster) save(v *vm, f *qmconf.File) error {
 	if !c.quorate() {
-		return failf("unable to open file '/etc/pve/%s.tmp.1024' - Permission denied", configPath(v.node, v.id))
+		return failf("unable to open file '/etc/pve/%s.tmp.1024' - Permission denied", v.kind().configPath(v.node, v.id))
 	}
 	if err := f.Settle(v.file); err != nil {
 		return failf("%v", err)
@@ -111,16 +118,12 @@ func (c *Cluster) setKey(v *vm, key, value string) error {
 	return c.save(v, v.file.With(key, value))
 }
 
-func configPath(node string, vmid int) string {
-	return fmt.Sprintf("nodes/%s/qemu-server/%d.conf", node, vmid)
-}
-
-// vm finds a QEMU guest on the worker's node.
+// vm finds a guest of the worker's kind on its node.
 func (w *worker) vm(vmid int) (*vm, error) {
-	if v := w.c.vms[vmid]; v != nil && v.node == w.node.Name && !v.container {
+	if v := w.c.vms[vmid]; v != nil && v.node == w.node.Name && v.kind() == w.kind {
 		return v, nil
 	}
-	return nil, failf("Configuration file '%s' does not exist", configPath(w.node.Name, vmid))
+	return nil, failf("Configuration file '%s' does not exist", w.kind.configPath(w.node.Name, vmid))
 }
 
 // vmProcess is vm with the wording of the calls that look for the QEMU process before they read the config.
@@ -217,5 +220,5 @@ func (c *Cluster) SetVMConfig(vmid int, key, value string) error {
 	return nil
 }
 
-// UnlockVM does what "qm unlock" does: it removes the lock that a killed task left.
+// UnlockVM does what "qm unlock" or "pct unlock" does: it removes the lock that a killed task left.
 func (c *Cluster) UnlockVM(vmid int) error { return c.SetVMConfig(vmid, "lock", "") }

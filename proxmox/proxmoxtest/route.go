@@ -62,7 +62,8 @@ var allRoutes = sync.OnceValue(func() *routeTree {
 
 func declaredRoutes() []route {
 	return slices.Concat(clusterRoutes(), accessRoutes(), taskRoutes(), storageRoutes(), storageConfigRoutes(),
-		contentRoutes(), uploadRoutes(), downloadRoutes(), qemuRoutes(), backupRoutes(), optionRoutes(), capabilityRoutes(),
+		contentRoutes(), uploadRoutes(), downloadRoutes(), qemuRoutes(), backupRoutes(),
+		containerRoutes(), applianceRoutes(), optionRoutes(), capabilityRoutes(),
 		opsRoutes(), guestRoutes(), reportRoutes())
 }
 

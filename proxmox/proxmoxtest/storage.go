@@ -148,6 +148,9 @@ func (s *storage) fileBased() bool {
 
 // supportsFormat says whether a disk can have this format. The default is raw everywhere.
 func (s *storage) supportsFormat(format string) bool {
+	if format == "subvol" {
+		return s.fileBased() || s.Type == StorageZFS
+	}
 	return format == "raw" || s.fileBased() && (format == "qcow2" || format == "vmdk")
 }
 

@@ -48,7 +48,7 @@ func (c *Cluster) listVolumes(r *request) (any, error) {
 	rows := []object{}
 	for _, v := range s.list(r.node.Name) {
 		switch {
-		case !s.holds(v.content), r.has("content") && r.text("content") != v.content,
+		case !s.holds(v.listedContent()), r.has("content") && r.text("content") != v.listedContent(),
 			r.has("vmid") && r.number("vmid") != cmp.Or(v.vmid, v.backupOf) && v.content != "import" && v.content != "snippets",
 			strings.HasPrefix(path.Base(v.name), "."), r.requireVolume(v) != nil:
 			continue
@@ -59,7 +59,7 @@ func (c *Cluster) listVolumes(r *request) (any, error) {
 }
 
 func (v *volume) row() object {
-	row := object{"volid": v.id(), "content": v.content, "format": v.format, "size": v.size, "ctime": v.created.Unix()}
+	row := object{"volid": v.id(), "content": v.listedContent(), "format": v.format, "size": v.size, "ctime": v.created.Unix()}
 	if v.backupOf != 0 {
 		row["vmid"], row["subtype"] = v.backupOf, strings.Split(v.name, "-")[1]
 	}

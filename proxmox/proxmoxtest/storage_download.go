@@ -14,7 +14,7 @@ import (
 )
 
 // ServeURL says what the nodes get when they download a URL. They never use the network: any other URL is a 404. Nil
-// data withdraws the URL.
+// data withdraws the URL. An OCI image to pull is served as "docker://" and its reference with the tag.
 func (c *Cluster) ServeURL(url string, data []byte) {
 	c.enter()
 	defer c.leave()
@@ -61,20 +61,32 @@ func (c *Cluster) urlMetadata(r *request) (any, error) {
 	return object{"filename": path.Base(address), "size": len(data), "mimetype": "application/octet-stream"}, nil
 }
 
-func (c *Cluster) download(r *request) (any, error) {
-	s, err := c.activeStorage(r.node.Name, r.text("storage"))
+func (r *request) downloadStorage(content string) (*storage, error) {
+	s, err := r.c.activeStorage(r.node.Name, r.text("storage"))
 	switch {
 	case err != nil:
 		return nil, err
 	case !s.fileBased():
 		return nil, failf("can't upload to storage type '%s', not a file based storage!", s.Type)
-	case !s.holds(r.text("content")):
-		return nil, failf("storage '%s' is not configured for content-type '%s'", s.Name, r.text("content"))
+	case !s.holds(content):
+		return nil, failf("storage '%s' is not configured for content-type '%s'", s.Name, content)
+	}
+	return s, nil
+}
+
+func (c *Cluster) download(r *request) (any, error) {
+	s, err := r.downloadStorage(r.text("content"))
+	if err != nil {
+		return nil, err
 	}
 	v, err := r.incomingVolume(r.node.Name, s)
 	if err != nil {
 		return nil, err
 	}
+	return r.forkDownload(v), nil
+}
+
+func (r *request) forkDownload(v *volume) string {
 	return r.fork("download", path.Base(v.name), func(w *worker) error {
 		if r.has("compression") && v.content != "iso" {
 			return failf("decompression not supported for %s", v.content)
@@ -84,7 +96,7 @@ func (c *Cluster) download(r *request) (any, error) {
 			return r.acceptExisting(w, existing)
 		}
 		return r.fetch(w, v)
-	}), nil
+	})
 }
 
 // acceptExisting ends a download whose file is there already: well only if it has the checksum.

@@ -61,7 +61,7 @@ func (s *storage) newDisk(node string, vmid int, format, name string, size int64
 	}
 	if s.fileBased() {
 		name = strconv.Itoa(vmid) + "/" + name
-	} else if !strings.HasPrefix(name, fmt.Sprintf("vm-%d-", vmid)) {
+	} else if !strings.HasPrefix(name, fmt.Sprintf("%s-%d-", diskPrefix(format), vmid)) {
 		return nil, failf("illegal name '%s' - should be 'vm-%d-*'", name, vmid)
 	}
 	v, err := s.parseVolume(node, name)
@@ -109,21 +109,29 @@ func (w *worker) logCreation(v *volume) {
 func (s *storage) freeDiskName(node string, vmid int, format string) string {
 	for n := 0; ; n++ {
 		stem := fmt.Sprintf("-%d-disk-%d", vmid, n)
-		if s.hasDisk(node, vmid, "vm"+stem) || s.hasDisk(node, vmid, "base"+stem) {
+		taken := func(prefix string) bool { return s.hasDisk(node, vmid, prefix+stem) }
+		if slices.ContainsFunc([]string{"vm", "base", "subvol", "basevol"}, taken) {
 			continue
 		}
 		if s.fileBased() {
-			return "vm" + stem + "." + format
+			return diskPrefix(format) + stem + "." + format
 		}
-		return "vm" + stem
+		return diskPrefix(format) + stem
 	}
+}
+
+func diskPrefix(format string) string {
+	if format == "subvol" {
+		return format
+	}
+	return "vm"
 }
 
 func (s *storage) hasDisk(node string, vmid int, stem string) bool {
 	if !s.fileBased() {
 		return s.volumes[volumeKey{s.place(node), stem}] != nil
 	}
-	return slices.ContainsFunc([]string{".raw", ".qcow2", ".vmdk"}, func(extension string) bool {
+	return slices.ContainsFunc([]string{".raw", ".qcow2", ".vmdk", ".subvol"}, func(extension string) bool {
 		return s.volumes[volumeKey{s.place(node), strconv.Itoa(vmid) + "/" + stem + extension}] != nil
 	})
 }
@@ -189,7 +197,7 @@ func (v *volume) canLinkClone(fromSnapshot bool) bool {
 
 // linkClone makes a linked clone for a VM, on the storage of its base.
 func (w *worker) linkClone(base *volume, vmid int) (*volume, error) {
-	s, format := base.storage, "raw"
+	s, format := base.storage, base.format
 	release, err := w.lockStorage(base.node, s)
 	if err != nil {
 		return nil, err
@@ -227,18 +235,24 @@ func (v *volume) makeBase() {
 	}
 	v.remove()
 	directory, file := path.Split(v.name)
-	v.name = directory + "base-" + strings.TrimPrefix(file, "vm-")
+	switch {
+	case v.format != "subvol":
+		v.name = directory + "base-" + strings.TrimPrefix(file, "vm-")
+	case v.storage.Type == StorageZFS:
+		v.name = directory + "basevol-" + strings.TrimPrefix(file, "subvol-")
+	}
 	v.store()
 }
 
 // reassign renames a disk to the next free name of another VM.
 func (v *volume) reassign(vmid int) {
 	prefix := strings.TrimSuffix(v.name, v.key().name)
-	v.remove()
 	if v.storage.fileBased() {
 		prefix += strconv.Itoa(vmid) + "/"
 	}
-	v.name, v.vmid = prefix+v.storage.freeDiskName(v.node, vmid, v.format), vmid
+	name := v.storage.freeDiskName(v.node, vmid, v.format)
+	v.remove()
+	v.name, v.vmid = prefix+name, vmid
 	v.store()
 }
 
@@ -254,7 +268,7 @@ func (s *storage) list(node string) []*volume {
 func (c *Cluster) disksOf(node string, vmid int) ([]*volume, error) {
 	var owned []*volume
 	for _, s := range c.storages {
-		if !s.enabledOn(node) || !s.holds("images") {
+		if !s.enabledOn(node) || !s.holds(c.kindOf(vmid).content()) {
 			continue
 		}
 		if err := s.checkOnline(node); err != nil {

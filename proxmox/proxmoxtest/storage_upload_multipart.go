@@ -87,10 +87,10 @@ func (p *uploadParser) fill() error {
 }
 
 // fillWithin reports false when the client sends nothing for that long.
-func (p *uploadParser) fillWithin(patience time.Duration) (bool, error) {
-	p.patience = patience
+func (p *uploadParser) fillWithin(readTimeout time.Duration) (bool, error) {
+	p.readTimeout = readTimeout
 	_, err := p.in.Peek(1)
-	if p.patience = idleLimit; errors.Is(err, os.ErrDeadlineExceeded) {
+	if p.readTimeout = idleLimit; errors.Is(err, os.ErrDeadlineExceeded) {
 		return false, nil
 	}
 	return true, p.fill()

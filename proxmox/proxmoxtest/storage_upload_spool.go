@@ -121,10 +121,14 @@ var (
 		`^(?:iso/.+\.(?i:iso|img)|vztmpl/.+\.tar(?:\.(?:gz|xz|zst|bz2))?|import/.+\.(?:ova|qcow2|raw|vmdk))$`)
 )
 
+func safeFileName(name string) string {
+	return unsafeInFileName.ReplaceAllString(name[strings.LastIndexAny(name, `/\`)+1:], "_")
+}
+
 // incomingVolume is where an upload or a download goes, under the name that the server makes of the one given.
 func (r *request) incomingVolume(node string, s *storage) (*volume, error) {
 	content, name := r.text("content"), r.text("filename")
-	name = content + "/" + unsafeInFileName.ReplaceAllString(name[strings.LastIndexAny(name, `/\`)+1:], "_")
+	name = content + "/" + safeFileName(name)
 	switch {
 	case uploadableName.MatchString(name) && (r.c.version == Version91 || path.Ext(name) != ".tar"):
 		return s.parseVolume(node, name)

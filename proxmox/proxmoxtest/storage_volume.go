@@ -28,7 +28,7 @@ type Volume struct {
 
 	// The rest is reported, and ignored when a volume is added.
 
-	// Content is "images", "iso", "vztmpl", "snippets", "import" or "backup".
+	// Content is "images", "iso", "vztmpl", "snippets", "import" or "backup", and "rootdir" for a disk of a container.
 	Content string
 	// Format is as the content listing gives it, such as "raw", "qcow2" or "iso".
 	Format string
@@ -81,7 +81,16 @@ type volume struct {
 func (v *volume) id() string { return v.storage.Name + ":" + v.name }
 
 func (v *volume) isBase() bool {
-	return v.content == "images" && strings.HasPrefix(path.Base(v.name), "base-")
+	name := path.Base(v.name)
+	return v.content == "images" && (strings.HasPrefix(name, "base-") || strings.HasPrefix(name, "basevol-"))
+}
+
+// listedContent is "rootdir" for a disk whose VMID is that of a container now, whoever made the disk.
+func (v *volume) listedContent() string {
+	if v.content == "images" && v.storage.cluster.kindOf(v.vmid) == lxcGuest {
+		return "rootdir"
+	}
+	return v.content
 }
 
 func (v *volume) key() volumeKey {
@@ -98,6 +107,8 @@ func (v *volume) key() volumeKey {
 func (v *volume) path() string {
 	s, name := v.storage, v.key().name
 	switch {
+	case s.Type == StorageZFS && v.format == "subvol":
+		return "/" + s.Name + "/" + name
 	case s.Type == StorageZFS:
 		return "/dev/zvol/" + s.Name + "/" + name
 	case s.Type == StorageRBD:
@@ -124,7 +135,8 @@ func (s *storage) volumeGroup() string {
 }
 
 var (
-	fileDiskName  = regexp.MustCompile(`^(?:\d+/[^/\s]+/)?(\d+)/[^/\s]+\.(raw|qcow2|vmdk)$`)
+	fileDiskName  = regexp.MustCompile(`^(?:\d+/[^/\s]+/)?(\d+)/[^/\s]+\.(raw|qcow2|vmdk|subvol)$`)
+	zfsDiskName   = regexp.MustCompile(`^(?:basevol-\d+-[^/\s]+/)?(?:subvol|basevol)-(\d+)-[^/\s]+$`)
 	blockDiskName = regexp.MustCompile(`^(?:base-\d+-[^/\s]+/)?(?:vm|base)-(\d+)-[^/\s]+$`)
 	backupName    = regexp.MustCompile(`^backup/vzdump-(?:qemu|lxc)-(\d+)-[^/]*\.((?:vma|tar)(?:\.\w+)?)$`)
 	plainFileName = regexp.MustCompile(`^(?:(iso)/[^/]+\.(?i:iso|img)|(vztmpl)/[^/]+\.tar(?:\.(?:gz|xz|zst|bz2))?|` +
@@ -136,6 +148,9 @@ func (s *storage) parseVolume(node, name string) (*volume, error) {
 	v := &volume{storage: s, node: s.place(node), name: name, content: "images", format: "raw"}
 	if !s.fileBased() {
 		m := blockDiskName.FindStringSubmatch(name)
+		if m == nil && s.Type == StorageZFS {
+			m, v.format = zfsDiskName.FindStringSubmatch(name), "subvol"
+		}
 		if m == nil {
 			plugin := map[StorageType]string{StorageZFS: "zfs", StorageRBD: "rbd"}[s.Type]
 			return nil, failf("unable to parse %s volume name '%s'", cmp.Or(plugin, "lvm"), name)
@@ -309,6 +324,6 @@ func (v *volume) export() Volume {
 func (v *volume) exportWithoutData() Volume {
 	return Volume{
 		ID: v.id(), Node: v.node, SizeBytes: v.size,
-		Content: v.content, Format: v.format, VMID: v.vmid, SHA256: v.sha256, Contents: v.contents, Damage: v.damage,
+		Content: v.listedContent(), Format: v.format, VMID: v.vmid, SHA256: v.sha256, Contents: v.contents, Damage: v.damage,
 	}
 }

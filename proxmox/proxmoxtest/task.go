@@ -54,11 +54,12 @@ type taskTable struct {
 	all    []*task
 	byUPID map[string]*task
 	active []*task
+	told   map[string][]*task // to the cluster, by node
 }
 
 // fork starts a task on the request's node and returns its UPID. The task begins once the handler returns or waits.
 func (r *request) fork(kind, id string, run func(*worker) error) string {
-	t := r.c.startTask(r.node, r.user, kind, id, run)
+	t := r.c.startTask(r.node, r.user, kind, id, r.kind.task(run))
 	t.fault, r.taskFault = r.taskFault, taskFault{}
 	r.forks = append(r.forks, t)
 	return t.UPID
@@ -88,6 +89,7 @@ func (c *Cluster) startTask(n *node, user, kind, id string, run func(*worker) er
 	c.tasks.byUPID[t.UPID] = t
 	c.tasks.all = append(c.tasks.all, t)
 	c.tasks.active = append(c.tasks.active, t)
+	c.publishTask(n, t)
 	w := c.newWorker(n, user)
 	w.task = t
 	c.running.Go(func() { w.runTask(run) })
@@ -113,6 +115,7 @@ func (w *worker) runTask(run func(*worker) error) {
 	defer func() {
 		t.ExitStatus, t.Ended = status, time.Now()
 		c.tasks.active = slices.DeleteFunc(c.tasks.active, func(other *task) bool { return other == t })
+		c.publishTask(w.node, t)
 		t.settle()
 		close(t.done)
 	}()
@@ -140,8 +143,8 @@ func (w *worker) runTask(run func(*worker) error) {
 	}
 }
 
-// strike applies the task's fault, once.
-func (t *task) strike() error {
+// applyFault applies the task's fault, once.
+func (t *task) applyFault() error {
 	if t.fault.kill {
 		runtime.Goexit()
 	}

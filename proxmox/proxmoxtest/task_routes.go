@@ -195,20 +195,3 @@ func (t *task) outcome() string {
 	}
 	return "error"
 }
-
-// listClusterTasks shows a token without Sys.Audit nothing, not even its own tasks.
-func (c *Cluster) listClusterTasks(r *request) (any, error) {
-	rows, finished := []object{}, map[string]int{}
-	audits := r.can("/", "Sys.Audit")
-	for _, t := range slices.Backward(c.tasks.all) {
-		finished[t.Node] += flag(!t.running())
-		row := t.listRow()
-		if t.running() {
-			delete(row, "status")
-		}
-		if (t.running() || finished[t.Node] <= 25) && (audits || row["user"] == r.user) {
-			rows = append(rows, row)
-		}
-	}
-	return rows, nil
-}

@@ -91,7 +91,7 @@ func TestTheTaskListHidesRunningAndForeignTasksAndCutsAtFifty(t *testing.T) {
 		assert.Equal(t, "RUNNING", r.ok(list, "source", "active").rows("upid")[running]["status"])
 		assert.Len(t, other.ok(list, "source", "all").data, 1)
 		assert.Empty(t, other.ok("GET /cluster/tasks").data)
-		assert.Len(t, r.ok("GET /cluster/tasks").data, 26)
+		assert.Len(t, r.ok("GET /cluster/tasks").data, 25, "the running one is among them")
 		assert.Contains(t, r.ok(fmt.Sprintf("%s/%s/log", list, running)).rows("t"), "no content")
 	})
 }

@@ -17,6 +17,8 @@ type worker struct {
 	node *node
 	// user is who asked: "name@realm" or "name@realm!token".
 	user string
+	// kind is that of the guests that it works on.
+	kind guestKind
 	// task is nil in a handler.
 	task    *task
 	crashed chan struct{}
@@ -83,7 +85,7 @@ func (w *worker) exitIfDead() {
 	}
 }
 
-// work spends a share, from 0 to 1, of the task's time. It is where a test's fault strikes, so every task calls it
+// work spends a share, from 0 to 1, of the task's time. It is where a test's fault acts, so every task calls it
 // where the real one is likely to fail, and then undoes what that one would. In a handler it does nothing.
 func (w *worker) work(share float64) error {
 	if w.task == nil {
@@ -95,10 +97,10 @@ func (w *worker) work(share float64) error {
 	if err := w.checkCopies(); err != nil {
 		return err
 	}
-	return w.task.strike()
+	return w.task.applyFault()
 }
 
-// spend is work for a task's step that no fault strikes.
+// spend is work for a task's step on which no fault acts.
 func (w *worker) spend(share float64) error {
 	t := w.task
 	d := min(time.Duration(share*float64(t.duration)), t.duration-t.spent)

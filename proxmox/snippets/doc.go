@@ -1,7 +1,7 @@
 // Package snippets writes cloud-init snippets to Proxmox VE nodes over SFTP, since the API takes none.
 //
-// Prefer a seed ISO where you can: it needs only an API token. Snippets need an SSH login on the node, with leave to
-// write the storage's snippets directory.
+// Prefer a seed ISO where you can: it needs only an API token. Snippets need an SSH login on the node, that may
+// write to the storage's snippets directory.
 //
 // A [Writer] asks the API where a storage keeps its snippets and where a node is, verifies the node's host key, and
 // replaces files atomically. The files and the VM's cicustom value come from

@@ -2,38 +2,38 @@ doc: "containers. Their firewall is in package firewall."
 
 operations:
   GET /nodes/{node}/lxc: {name: List, returns: "[]Status", via: NeverNull}
-  POST /nodes/{node}/lxc: {name: Create, returns: task,
-    note: "With Restore it restores the backup that OSTemplate names."}
+  POST /nodes/{node}/lxc: {name: Create, prefer: ContainerService.Create, returns: task,
+    note: "With Restore it restores the backup that OSTemplate names. With Force too it destroys every volume of the container, also one that the backup lacks: see [proxmox.ContainerService.Restore]."}
   GET /nodes/{node}/lxc/{vmid}: {name: Index, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
-  DELETE /nodes/{node}/lxc/{vmid}: {name: Destroy, returns: task,
+  DELETE /nodes/{node}/lxc/{vmid}: {name: Destroy, prefer: ContainerService.Destroy, returns: task,
     note: "It deletes the guest and the volumes that it owns."}
-  POST /nodes/{node}/lxc/{vmid}/clone: {name: Clone, returns: task}
-  GET /nodes/{node}/lxc/{vmid}/config: {name: GetConfig, returns: Config, via: NeverNull}
-  PUT /nodes/{node}/lxc/{vmid}/config: {name: UpdateConfig}
+  POST /nodes/{node}/lxc/{vmid}/clone: {name: Clone, prefer: ContainerService.Clone, returns: task}
+  GET /nodes/{node}/lxc/{vmid}/config: {name: GetConfig, prefer: ContainerService.Config, returns: Config, via: NeverNull}
+  PUT /nodes/{node}/lxc/{vmid}/config: {name: UpdateConfig, prefer: ContainerService.Update}
   GET /nodes/{node}/lxc/{vmid}/feature: {name: CheckFeature, returns: FeatureCheck}
-  GET /nodes/{node}/lxc/{vmid}/interfaces: {name: ListInterfaces, returns: "[]Interface"}
+  GET /nodes/{node}/lxc/{vmid}/interfaces: {name: ListInterfaces, prefer: ContainerService.Interfaces, returns: "[]Interface"}
   GET /nodes/{node}/lxc/{vmid}/migrate: {name: CheckMigration, returns: MigrationCheck}
-  POST /nodes/{node}/lxc/{vmid}/migrate: {name: Migrate, returns: task,
+  POST /nodes/{node}/lxc/{vmid}/migrate: {name: Migrate, prefer: ContainerService.Migrate, returns: task,
     note: "Under HA the task ends once the request is queued."}
-  POST /nodes/{node}/lxc/{vmid}/move_volume: {name: MoveVolume, returns: task}
+  POST /nodes/{node}/lxc/{vmid}/move_volume: {name: MoveVolume, prefer: ContainerService.MoveVolume, returns: task}
   POST /nodes/{node}/lxc/{vmid}/mtunnel: {name: CreateMigrationTunnel, returns: MigrationTunnel}
   GET /nodes/{node}/lxc/{vmid}/mtunnelwebsocket: {name: GetMigrationWebSocket, returns: MigrationWebSocket,
     note: "It is a plain request, and does not open the WebSocket."}
   GET /nodes/{node}/lxc/{vmid}/pending: {name: ListPending, returns: "[]PendingChange"}
   POST /nodes/{node}/lxc/{vmid}/remote_migrate: {name: RemoteMigrate, returns: task}
-  PUT /nodes/{node}/lxc/{vmid}/resize: {name: Resize, returns: task}
+  PUT /nodes/{node}/lxc/{vmid}/resize: {name: Resize, prefer: ContainerService.Resize, returns: task}
   GET /nodes/{node}/lxc/{vmid}/rrd: {name: GetRRDGraph, returns: RRDGraph,
     note: "It draws a PNG file on the node; see [Client.GetRRDData] for the figures."}
   GET /nodes/{node}/lxc/{vmid}/rrddata: {name: GetRRDData, returns: "[]api.Sample"}
   GET /nodes/{node}/lxc/{vmid}/snapshot: {name: ListSnapshots, returns: "[]Snapshot"}
-  POST /nodes/{node}/lxc/{vmid}/snapshot: {name: CreateSnapshot, returns: task}
+  POST /nodes/{node}/lxc/{vmid}/snapshot: {name: CreateSnapshot, prefer: ContainerService.CreateSnapshot, returns: task}
   GET /nodes/{node}/lxc/{vmid}/snapshot/{snapname}: {name: SnapshotIndex, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
-  DELETE /nodes/{node}/lxc/{vmid}/snapshot/{snapname}: {name: DeleteSnapshot, returns: task}
+  DELETE /nodes/{node}/lxc/{vmid}/snapshot/{snapname}: {name: DeleteSnapshot, prefer: ContainerService.DeleteSnapshot, returns: task}
   GET /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config: {name: GetSnapshotConfig, returns: Config}
   PUT /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config: {name: UpdateSnapshotConfig}
-  POST /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/rollback: {name: RollbackSnapshot, returns: task}
+  POST /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/rollback: {name: RollbackSnapshot, prefer: ContainerService.RollbackSnapshot, returns: task}
   POST /nodes/{node}/lxc/{vmid}/spiceproxy: {name: CreateSPICEProxy, returns: SPICEProxy}
   GET /nodes/{node}/lxc/{vmid}/status: {name: StatusIndex, returns: "[]string", via: Index,
     note: "It returns the names below that path."}
@@ -47,7 +47,7 @@ operations:
   POST /nodes/{node}/lxc/{vmid}/status/stop: {name: Stop, returns: task,
     note: "Under HA the task ends once the request is queued."}
   POST /nodes/{node}/lxc/{vmid}/status/suspend: {name: Suspend, returns: task}
-  POST /nodes/{node}/lxc/{vmid}/template: {name: MakeTemplate,
+  POST /nodes/{node}/lxc/{vmid}/template: {name: MakeTemplate, prefer: ContainerService.MakeTemplate,
     note: "The server converts the volumes in a task that it does not name, so they may not be ready when this returns."}
   POST /nodes/{node}/lxc/{vmid}/termproxy: {name: CreateTermProxy, returns: TermProxy}
   POST /nodes/{node}/lxc/{vmid}/vncproxy: {name: CreateVNCProxy, returns: VNCProxy}

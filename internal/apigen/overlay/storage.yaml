@@ -27,7 +27,7 @@ operations:
     note: "The content is read into memory, up to the limit of [proxmox.WithMaxReplySize]."}
   GET /nodes/{node}/storage/{storage}/file-restore/list: {name: ListBackupFiles, returns: "[]BackupFile"}
   GET /nodes/{node}/storage/{storage}/import-metadata: {name: GetImportMetadata, returns: ImportMetadata}
-  POST /nodes/{node}/storage/{storage}/oci-registry-pull: {name: PullOCIImage, returns: task}
+  POST /nodes/{node}/storage/{storage}/oci-registry-pull: {name: PullOCIImage, prefer: ContainerService.PullImage, returns: task}
   GET /nodes/{node}/storage/{storage}/prunebackups: {name: PreviewPruneBackups, returns: "[]PrunedBackup", narrows: type vmid,
     note: "It deletes nothing."}
   DELETE /nodes/{node}/storage/{storage}/prunebackups: {name: PruneBackups, returns: task, narrows: type vmid}

@@ -41,6 +41,8 @@ func (c *Client) CheckMigration(ctx context.Context, node string, vmid int, opts
 
 // Clone calls POST /nodes/{node}/lxc/{vmid}/clone.
 //
+// Prefer [proxmox.ContainerService.Clone], which is safer.
+//
 // Privileges: VM.Clone on /vms/{vmid}, and (VM.Allocate on /vms/{newid}, or VM.Allocate on /pool/{pool}); some
 // arguments need more.
 //
@@ -49,7 +51,10 @@ func (c *Client) Clone(ctx context.Context, node string, vmid int, opts CloneOpt
 	return call.Task(ctx, c.client, "POST /nodes/{node}/lxc/{vmid}/clone", opts, node, strconv.Itoa(vmid))
 }
 
-// Create calls POST /nodes/{node}/lxc. With Restore it restores the backup that OSTemplate names.
+// Create calls POST /nodes/{node}/lxc. With Restore it restores the backup that OSTemplate names. With Force too it
+// destroys every volume of the container, also one that the backup lacks: see [proxmox.ContainerService.Restore].
+//
+// Prefer [proxmox.ContainerService.Create], which is safer.
 //
 // Privileges: depend on the objects involved; a list leaves out what the caller may not see.
 //
@@ -78,6 +83,8 @@ func (c *Client) CreateSPICEProxy(ctx context.Context, node string, vmid int, op
 
 // CreateSnapshot calls POST /nodes/{node}/lxc/{vmid}/snapshot.
 //
+// Prefer [proxmox.ContainerService.CreateSnapshot], which is safer.
+//
 // Privileges: VM.Snapshot on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -105,6 +112,8 @@ func (c *Client) CreateVNCProxy(ctx context.Context, node string, vmid int, opts
 
 // DeleteSnapshot calls DELETE /nodes/{node}/lxc/{vmid}/snapshot/{snapname}.
 //
+// Prefer [proxmox.ContainerService.DeleteSnapshot], which is safer.
+//
 // Privileges: VM.Snapshot on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -114,6 +123,8 @@ func (c *Client) DeleteSnapshot(ctx context.Context, node string, vmid int, snap
 
 // Destroy calls DELETE /nodes/{node}/lxc/{vmid}. It deletes the guest and the volumes that it owns.
 //
+// Prefer [proxmox.ContainerService.Destroy], which is safer.
+//
 // Privileges: VM.Allocate on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -122,6 +133,8 @@ func (c *Client) Destroy(ctx context.Context, node string, vmid int, opts Destro
 }
 
 // GetConfig calls GET /nodes/{node}/lxc/{vmid}/config.
+//
+// Prefer [proxmox.ContainerService.Config], which is safer.
 //
 // Privileges: VM.Audit on /vms/{vmid}.
 //
@@ -207,6 +220,8 @@ func (c *Client) List(ctx context.Context, node string) ([]Status, error) {
 
 // ListInterfaces calls GET /nodes/{node}/lxc/{vmid}/interfaces.
 //
+// Prefer [proxmox.ContainerService.Interfaces], which is safer.
+//
 // Privileges: VM.Audit on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -235,6 +250,8 @@ func (c *Client) ListSnapshots(ctx context.Context, node string, vmid int) ([]Sn
 // MakeTemplate calls POST /nodes/{node}/lxc/{vmid}/template. The server converts the volumes in a task that it does
 // not name, so they may not be ready when this returns.
 //
+// Prefer [proxmox.ContainerService.MakeTemplate], which is safer.
+//
 // Privileges: VM.Allocate on /vms/{vmid}; some arguments need more.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -244,6 +261,8 @@ func (c *Client) MakeTemplate(ctx context.Context, node string, vmid int) error 
 
 // Migrate calls POST /nodes/{node}/lxc/{vmid}/migrate. Under HA the task ends once the request is queued.
 //
+// Prefer [proxmox.ContainerService.Migrate], which is safer.
+//
 // Privileges: VM.Migrate on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -252,6 +271,8 @@ func (c *Client) Migrate(ctx context.Context, node string, vmid int, opts Migrat
 }
 
 // MoveVolume calls POST /nodes/{node}/lxc/{vmid}/move_volume.
+//
+// Prefer [proxmox.ContainerService.MoveVolume], which is safer.
 //
 // Privileges: VM.Config.Disk on /vms/{vmid}; some arguments need more.
 //
@@ -280,6 +301,8 @@ func (c *Client) RemoteMigrate(ctx context.Context, node string, vmid int, opts 
 
 // Resize calls PUT /nodes/{node}/lxc/{vmid}/resize.
 //
+// Prefer [proxmox.ContainerService.Resize], which is safer.
+//
 // Privileges: VM.Config.Disk on /vms/{vmid}.
 //
 // Proxmox VE 8.4 and 9.1.
@@ -297,6 +320,8 @@ func (c *Client) Resume(ctx context.Context, node string, vmid int) (proxmox.UPI
 }
 
 // RollbackSnapshot calls POST /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/rollback.
+//
+// Prefer [proxmox.ContainerService.RollbackSnapshot], which is safer.
 //
 // Privileges: VM.Snapshot or VM.Snapshot.Rollback on /vms/{vmid}.
 //
@@ -360,6 +385,8 @@ func (c *Client) Suspend(ctx context.Context, node string, vmid int) (proxmox.UP
 }
 
 // UpdateConfig calls PUT /nodes/{node}/lxc/{vmid}/config.
+//
+// Prefer [proxmox.ContainerService.Update], which is safer.
 //
 // Privileges: VM.Config.Disk or VM.Config.CPU or VM.Config.Memory or VM.Config.Network or VM.Config.Options on
 // /vms/{vmid}; some arguments need more.

@@ -214,6 +214,8 @@ func (c *Client) PruneBackups(ctx context.Context, node, storage string, opts Pr
 
 // PullOCIImage calls POST /nodes/{node}/storage/{storage}/oci-registry-pull.
 //
+// Prefer [proxmox.ContainerService.PullImage], which is safer.
+//
 // Privileges: Datastore.AllocateTemplate on /storage/{storage}, and Sys.AccessNetwork on /nodes/{node}.
 //
 // Proxmox VE 9.1.

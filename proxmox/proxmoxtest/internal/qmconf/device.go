@@ -29,7 +29,7 @@ func netRule() rule {
 		"pcnet rtl8139 virtio vmxnet3")
 	return nested(grammar{main: "model", required: []string{"model"}, models: models.enum, rules: rules{
 		"model": models, "firewall": boolean, "link_down": boolean, "trunks": pattern(ranges),
-		"macaddr": matching(`(?i)[a-f0-9][02468ace](:[a-f0-9]{2}){5}`, "value does not look like a valid unicast MAC address"),
+		"macaddr": unicastMAC,
 		"bridge":  matching(`[\w\-.]+`, "invalid bridge id '%s'"),
 		"mtu":     integer(1, 65520), "queues": integer(0, 64), "rate": number(0, unbounded), "tag": integer(1, 4094),
 	}})

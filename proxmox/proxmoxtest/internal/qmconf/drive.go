@@ -114,10 +114,18 @@ func (d Drive) Size() int64 {
 func (d Drive) SetSize(bytes int64) { d.Props["size"] = FormatSize(bytes) }
 
 // String prints the drive as the server stores it.
-func (d Drive) String() string { return d.Print(d.File(), "file") }
+func (d Drive) String() string {
+	if d.Has("mp") {
+		return d.Print(d.File()+",mp="+d.Props["mp"], "file", "mp")
+	}
+	return d.Print(d.File(), "file")
+}
 
 // ParseDrive reads the value of a drive or unusedN key. It fails when the options contradict each other, too.
 func (s *Schema) ParseDrive(key, value string) (Drive, bool) {
+	if s.container {
+		return s.parseMount(key, value)
+	}
 	if !IsSlot(key) && Family(key) != "unused" {
 		return Drive{}, false
 	}
@@ -177,7 +185,7 @@ func driveGrammars(major int) map[string]grammar {
 	image := rules{
 		"file":        matching(`(?s)none|cdrom|/.*|`+storageID+`:.+`, badVolume),
 		"import-from": matching(`(?s)/.*|`+storageID+`:.+`, badVolume),
-		"size":        verified(sizeRE.MatchString, "value does not look like a valid disk size"),
+		"size":        diskSize,
 	}
 	common := commonDriveRules(major)
 	solid := rules{"ssd": boolean, "wwn": pattern(`0x[0-9a-fA-F]{16}`)}

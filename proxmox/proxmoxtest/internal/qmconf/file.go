@@ -69,14 +69,17 @@ func (f *File) Settle(old *File) error {
 		delete(f.Props, "cores")
 	}
 	delete(f.Props, "smp")
-	if f.Props["description"] == "" {
+	if text := f.Props["description"]; text == "" || (f.Schema.container && f.Schema.Description(text) == "") {
 		delete(f.Props, "description")
 	}
 	if err := errors.Join(f.settle(f.Props, old.Props), f.settle(f.Pending, old.Pending)); err != nil {
 		return err
 	}
 	maps.DeleteFunc(f.Props, func(key, volume string) bool {
-		return Family(key) == "unused" && (f.Attaches(f.Props, volume, "") || f.Attaches(f.Pending, volume, ""))
+		if Family(key) != "unused" {
+			return false
+		}
+		return f.Attaches(f.Props, volume, "") || (!f.Schema.container && f.Attaches(f.Pending, volume, ""))
 	})
 	return nil
 }
@@ -86,9 +89,19 @@ func (f *File) settle(section, old Props) error {
 		if was, ok := old[key]; ok && was == value {
 			continue
 		}
+		if key == RawKey {
+			continue
+		}
+		if key == "description" && f.Schema.container {
+			section[key] = f.Schema.Description(value)
+			continue
+		}
 		if key == "description" {
 			section[key] = strings.TrimRightFunc(value, unicode.IsSpace)
 			continue
+		}
+		if f.Schema.container && strings.Contains(value, "\n") {
+			return fmt.Errorf("detected invalid newline inside property '%s'", key)
 		}
 		if strings.ContainsAny(value, "\r\n") {
 			return fmt.Errorf("unable to parse value of '%s' - property contains a line feed", key)
@@ -128,7 +141,7 @@ func (f *File) Option(key string) Props {
 func (f *File) Drives(section Props) iter.Seq2[string, Drive] {
 	return func(yield func(string, Drive) bool) {
 		for _, key := range section.Keys() {
-			if !IsSlot(key) {
+			if !IsSlot(key) && !IsMount(key) {
 				continue
 			}
 			if drive, ok := f.Schema.ParseDrive(key, section[key]); ok && !yield(key, drive) {
@@ -207,7 +220,9 @@ type Reference struct {
 }
 
 // Attached reports whether the reference is in a slot of the current configuration.
-func (r Reference) Attached() bool { return r.Snapshot == "" && !r.Pending && IsSlot(r.Key) }
+func (r Reference) Attached() bool {
+	return r.Snapshot == "" && !r.Pending && (IsSlot(r.Key) || IsMount(r.Key))
+}
 
 // References lists every mention of a volume: the current ones first, then pending ones, then those of snapshots.
 func (f *File) References() []Reference {

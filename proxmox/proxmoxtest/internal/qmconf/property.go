@@ -1,4 +1,4 @@
-// Package qmconf is the simulator's knowledge of a QEMU guest's configuration: which keys exist, what values they take
+// Package qmconf is the simulator's knowledge of a VM's or container's configuration: which keys exist, what values they take
 // and how the server reads and prints them. Its messages are the server's, since clients match on them.
 package qmconf
 

@@ -8,7 +8,10 @@ import (
 )
 
 // Schema is the set of configuration keys of one major version. It never changes.
-type Schema struct{ keys map[string]key }
+type Schema struct {
+	keys      map[string]key
+	container bool
+}
 
 type key struct {
 	rule
@@ -43,6 +46,9 @@ func (s *Schema) Check(name, value string) (known bool, problem string) {
 // Exists reports whether a key can be in a configuration, and so can be deleted. That includes the server's own.
 func (s *Schema) Exists(name string) bool {
 	_, ok := s.keys[name]
+	if s.container {
+		return ok || name == "parent" || name == "snaptime"
+	}
 	return ok || slices.Contains([]string{"meta", "parent", "snaptime", "vmstate", "runningcpu", "runningmachine"}, name)
 }
 
@@ -86,12 +92,17 @@ func (s *Schema) IsCloudInit(name string) bool {
 }
 
 func newSchema(major int) *Schema {
-	s := &Schema{keys: map[string]key{}}
 	counts := map[string]int{
 		"ide": 4, "sata": 6, "scsi": 31, "virtio": 16, "efidisk": 1, "tpmstate": 1, "unused": 256, "net": 32,
 		"ipconfig": 32, "hostpci": 16, "usb": 14, "serial": 4, "parallel": 3, "numa": 8, "virtiofs": 10,
 	}
-	for privileges, set := range keyClasses(major) {
+	return buildSchema(counts, keyClasses(major))
+}
+
+// buildSchema takes the size of each numbered family, and the keys by privilege.
+func buildSchema(counts map[string]int, classes map[string]rules) *Schema {
+	s := &Schema{keys: map[string]key{}}
+	for privileges, set := range classes {
 		for name, r := range set {
 			names := []string{name}
 			if family, ok := strings.CutSuffix(name, "#"); ok {
@@ -134,8 +145,18 @@ func keyClasses(major int) map[string]rules {
 	}
 }
 
+const dnsLabel = `[a-zA-Z0-9]([a-zA-Z0-9\-]*[a-zA-Z0-9])?`
+
+// The rules that VMs and containers share.
+var (
+	dnsName      = matching(`(`+dnsLabel+`\.)*`+dnsLabel, "value does not look like a valid DNS name")
+	startupOrder = matching(`,*((order=|up=|down=)?\d+(,+|$))+`, "unable to parse startup options")
+	tagList      = listOf(matching(`\w[\w\-+.]*`, "invalid characters in tag"))
+	unicastMAC   = matching(`(?i)[a-f0-9][02468ace](:[a-f0-9]{2}){5}`, "value does not look like a valid unicast MAC address")
+	diskSize     = verified(sizeRE.MatchString, "value does not look like a valid disk size")
+)
+
 func generalKeys() rules {
-	const label = `[a-zA-Z0-9]([a-zA-Z0-9\-]*[a-zA-Z0-9])?`
 	return rules{
 		"agent": nested(grammar{main: "enabled", required: []string{"enabled"}, rules: rules{
 			"enabled": boolean, "fstrim_cloned_disks": boolean, "freeze-fs-on-backup": boolean, "type": oneOf("virtio isa"),
@@ -144,10 +165,10 @@ func generalKeys() rules {
 		"tdf": boolean, "template": boolean, "bios": oneOf("seabios ovmf"), "description": anyText.upTo(8192),
 		"keyboard":         oneOf("de de-ch da en-gb en-us es fi fr fr-be fr-ca fr-ch hu is it ja lt mk nl no pl pt pt-br sv sl tr"),
 		"migrate_downtime": number(0, unbounded), "migrate_speed": integer(0, unbounded),
-		"name":      matching(`(`+label+`\.)*`+label, "value does not look like a valid DNS name"),
+		"name":      dnsName,
 		"ostype":    oneOf("other wxp w2k w2k3 w2k8 wvista win7 win8 win10 win11 l24 l26 solaris"),
 		"startdate": pattern(`now|\d{4}-\d{1,2}-\d{1,2}(T\d{1,2}:\d{1,2}:\d{1,2})?`),
-		"startup":   matching(`,*((order=|up=|down=)?\d+(,+|$))+`, "unable to parse startup options"),
+		"startup":   startupOrder,
 	}
 }
 
@@ -188,7 +209,7 @@ func unclassedKeys(major int) rules {
 		"affinity": matching(`\d+(-\d+)?(,\d+(-\d+)?)*`, "invalid range: %s"), "args": anyText, "amd-sev": anyText,
 		"arch": oneOf("x86_64 aarch64"), "hookscript": volumeID, "hugepages": oneOf("any 2 1024"), "keephugepages": boolean,
 		"lock":    oneOf("backup clone create migrate rollback snapshot snapshot-delete suspending suspended"),
-		"vmgenid": pattern(uuid + `|[01]`), "tags": listOf(matching(`\w[\w\-+.]*`, "invalid characters in tag")),
+		"vmgenid": pattern(uuid + `|[01]`), "tags": tagList,
 		"serial#": pattern(`/dev/.+|socket`), "parallel#": pattern(`/dev/parport\d+|/dev/usb/lp\d+`),
 		"usb#": usbRule(), "hostpci#": pciRule(major),
 		"ivshmem": nested(grammar{required: []string{"size"}, rules: rules{

@@ -23,7 +23,7 @@ var unstable = regexp.MustCompile(`creation-qemu=[\d.]+,ctime=\d+|^\d{4}-\d\d-\d
 
 // figures are compared by their JSON type alone: measurements, times, secrets and facts about the host.
 var figures = strings.Fields(`used used_fraction avail available free cpu mem memhost disk uptime pid pstart starttime
-	endtime ctime loadavg cpuinfo rootfs kversion current-kernel ssl_fingerprint ticket CSRFPreventionToken`)
+	endtime ctime snaptime loadavg cpuinfo rootfs kversion current-kernel ssl_fingerprint ticket CSRFPreventionToken`)
 
 // bindings pairs each made-up value of the recording with the simulator's, so that one that the real server kept, such
 // as a MAC or a digest, must be kept, and one that it changed must change.

@@ -80,9 +80,13 @@ func TestTheSimulatorAnswersAsRecorded(t *testing.T) {
 	t.Logf("%d exchanges, of which %d are listed exceptions", total, excepted)
 }
 
-func load(t *testing.T, file string) (exchanges []exchange) {
+func load(t *testing.T, file string) []exchange {
 	data, err := os.ReadFile(file)
 	require.NoError(t, err)
+	return parse(t, data)
+}
+
+func parse(t *testing.T, data []byte) (exchanges []exchange) {
 	for line := range bytes.Lines(data) {
 		e := exchange{line: len(exchanges) + 1}
 		require.NoError(t, decode(line, &e))
@@ -153,7 +157,7 @@ func (p *player) playTogether(group []exchange) {
 
 // arrange brings about what the line presumes. A task is given the time to end, since only its last poll was kept.
 func (p *player) arrange(e exchange) {
-	if e.Timing == "" && strings.Contains(e.Path, "/tasks") {
+	if e.Timing == "" && (strings.Contains(e.Path, "/tasks") || slices.Contains(idleBefore[p.scenario], e.line)) {
 		require.NoError(p.t, p.cluster.Idle(p.t.Context()))
 	}
 	if e.Condition != p.condition {

@@ -46,6 +46,9 @@ func recordedCluster(scenario string, version proxmoxtest.Version) proxmoxtest.C
 		},
 		Timing: recordedTiming(0),
 	}
+	if slices.Contains(containerScenarios, scenario) {
+		return containerCluster(cfg)
+	}
 	if slices.Contains(dayTwoScenarios, scenario) {
 		return dayTwoCluster(cfg)
 	}
@@ -62,13 +65,21 @@ func recordedTiming(sshDelay time.Duration) proxmoxtest.Timing {
 
 // statisticsCycleBefore lists the lines before which the real cluster had published its statistics.
 var statisticsCycleBefore = map[string][]int{
-	"types":             {12},
-	"node-offline":      {7},
-	"vm-backup-restore": {28, 38, 42},
+	"types":              {12},
+	"node-offline":       {7},
+	"vm-backup-restore":  {28, 38, 42},
+	"ct-create":          {12},
+	"ct-concurrent":      {17},
+	"ct-snapshot-linked": {29},
 }
 
+// idleBefore lists the lines before which the recorded client waited for a task whose UPID it was not given.
+var idleBefore = map[string][]int{"ct-concurrent": {18}, "ct-snapshot-linked": {28}}
+
 // lostTheRace lists the lines that are sent a moment after their rivals, since the recorded order is that of the answers.
-var lostTheRace = map[string][]int{"clone-concurrent": {10, 16, 21}}
+var lostTheRace = map[string][]int{
+	"clone-concurrent": {10, 16, 21}, "ct-concurrent": {3, 5, 19, 20, 21, 24}, "ct-snapshot-linked": {34, 35, 36},
+}
 
 // bringAbout arranges a recorded condition, and returns what ends it.
 func (p *player) bringAbout(condition string) (undo func()) {
@@ -92,17 +103,21 @@ func (p *player) bringAbout(condition string) (undo func()) {
 		require.NoError(p.t, c.SetNodeDown("pve2", true))
 		return func() { require.NoError(p.t, c.SetNodeDown("pve2", false)) }
 	}
+	p.actAsRoot(condition)
 	return func() {}
 }
 
-func (p *player) asRoot(path string, form map[string]any) {
+func (p *player) asRoot(path string, form map[string]any) { p.sendAsRoot("PUT", path, form) }
+
+func (p *player) sendAsRoot(method, path string, form map[string]any) answer {
 	require.NoError(p.t, p.cluster.AddUser(proxmoxtest.User{Name: "root@pam", Password: "root"}))
 	login := map[string]any{"username": "root@pam", "password": "root"}
 	p.keepSecrets(p.send("pve1", p.compose(exchange{Method: "POST", Path: "/access/ticket", Auth: "none", Form: login})))
-	a := p.send("pve1", p.compose(exchange{Method: "PUT", Path: path, Auth: "ticket and CSRF token", Form: form}))
+	a := p.send("pve1", p.compose(exchange{Method: method, Path: path, Auth: "ticket and CSRF token", Form: form}))
 	if a.status != 200 {
 		p.t.Errorf("root could not write %v: %d %s", form, a.status, a.reason)
 	}
+	return a
 }
 
 // exception names lines on which the simulator is known to differ. The test fails if one of them agrees.
@@ -113,6 +128,9 @@ type exception struct {
 }
 
 var exceptions = []exception{
+	{"ct-concurrent", []int{5}, "A race: this create came late enough to fail the early check, whose message has no prefix."},
+	{"ct-config", []int{39}, "The server wrote the blank of the empty tags once more, which changed the digest and no value."},
+	{"ct-snapshot-linked", []int{33}, "lvm-thin stands in for btrfs, and lists its volumes with other fields."},
 	{"errors-api", []int{92},
 		"The real server's 501 was lost as it closed over the unread body. connection.jsonl has that 501."},
 	{"node-offline", []int{7, 8},

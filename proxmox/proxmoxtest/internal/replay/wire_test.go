@@ -180,6 +180,9 @@ func (p *player) content(file part) []byte {
 	if file.Size == 196616 { // the one qcow2 image, of 64 MiB
 		copy(data, proxmoxtest.QCOW2(64<<20))
 	}
+	if strings.HasPrefix(file.Filename, "tiny.") {
+		copy(data, proxmoxtest.ContainerArchive("alpine"))
+	}
 	if file.Size < 1<<20 {
 		p.actual[file.SHA256] = fmt.Sprintf("%x", sha256.Sum256(data))
 	}
