@@ -67,6 +67,7 @@ func raceSize() (rivals, names int) {
 }
 
 func TestRivalsOnTheSameNamesMakeOneVMEach(t *testing.T) {
+	t.Parallel()
 	rivals, names := raceSize()
 	for _, ids := range []provision.Range{{}, {First: 100, Last: 100 + 2*names}} {
 		t.Run(ids.String(), func(t *testing.T) {
@@ -78,6 +79,7 @@ func TestRivalsOnTheSameNamesMakeOneVMEach(t *testing.T) {
 }
 
 func TestRivalsOnDifferentNamesEachGetTheirOwn(t *testing.T) {
+	t.Parallel()
 	rivals, names := raceSize()
 	onBothVersions(t, demo(), func(w *world) {
 		w.requireOneOfEach(w.race(rivals, func(i int) []provision.Spec {
@@ -87,6 +89,7 @@ func TestRivalsOnDifferentNamesEachGetTheirOwn(t *testing.T) {
 }
 
 func TestRivalsWithTemplatesOnDifferentNodesAimAtOneIDAndTheLoserRemovesNothing(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones, templatesOn(proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS}, "pve1", "pve2")), func(w *world) {
 		w.requireOneOfEach(w.race(2, func(i int) []provision.Spec { return []provision.Spec{web(on(fmt.Sprint("pve", i+1)))} }), 1)
 		assert.Equal(w, 2, w.count(http.MethodPost, clonePath))
@@ -95,6 +98,7 @@ func TestRivalsWithTemplatesOnDifferentNodesAimAtOneIDAndTheLoserRemovesNothing(
 }
 
 func TestEveryWordingOfALostRaceMeansLookingAtThatIDAgain(t *testing.T) {
+	t.Parallel()
 	for _, text := range []string{
 		"unable to create VM 100: config file already exists",
 		"VM 100 already exists on node 'pve2'",
@@ -119,6 +123,7 @@ func TestEveryWordingOfALostRaceMeansLookingAtThatIDAgain(t *testing.T) {
 }
 
 func TestAnIDLostToAnotherOwnerIsNeverAdopted(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		var lost int
 		w.AddFault(proxmoxtest.Fault{Path: clonePath, Nth: 1, Hook: func(r proxmoxtest.Request) {
@@ -133,6 +138,7 @@ func TestAnIDLostToAnotherOwnerIsNeverAdopted(t *testing.T) {
 }
 
 func TestANarrowRangeIsFullOnlyWhenEveryIDIsTaken(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{5, 12} {
 		inWorld(t, demo(), func(w *world) {
 			narrow := within(100, 99+size)
@@ -145,6 +151,7 @@ func TestANarrowRangeIsFullOnlyWhenEveryIDIsTaken(t *testing.T) {
 }
 
 func TestACloneOrCreateInFlightIsAwaitedWhateverItsConfigSays(t *testing.T) {
+	t.Parallel()
 	blank := func(s *provision.Spec) { s.Source, s.Disks[0].Storage = provision.Blank{}, "ceph" }
 	for path, spec := range map[string]provision.Spec{clonePath: web(on("pve3")), "/nodes/*/qemu": web(blank)} {
 		// With two disks, the name and the mark show after the first, while the lock is still there.
@@ -161,7 +168,8 @@ func TestACloneOrCreateInFlightIsAwaitedWhateverItsConfigSays(t *testing.T) {
 	}
 }
 
-func TestTheListedNameOfAPredecessorFoolsNobody(t *testing.T) {
+func TestTheListedNameOfAPredecessorIsNotTrusted(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(stranger(100, "web-1"))), func(w *world) {
 		w.destroyByHand(proxmox.VMRef{Node: "pve1", ID: 100})
 		spec := web(named("db-1"), within(100, 100))
@@ -183,6 +191,7 @@ func firstID(t *testing.T, spec provision.Spec) (vmid int) {
 }
 
 func TestAHoleEarlierInTheWindowMakesNoDuplicate(t *testing.T) {
+	t.Parallel()
 	first := firstID(t, web())
 	for _, delay := range []time.Duration{0, 6 * time.Second} { // during the clone, and just after it
 		inWorld(t, demo(slowClones), func(w *world) {
@@ -203,6 +212,7 @@ func marked(vmid int, state string) proxmoxtest.VM {
 }
 
 func TestOfTwoVMsKeptBeatsNewAndThenTheLowestIDWins(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		low, high string
 		winner    int
@@ -220,23 +230,25 @@ func TestOfTwoVMsKeptBeatsNewAndThenTheLowestIDWins(t *testing.T) {
 }
 
 func TestAKilledCloneIsReportedAndWhatItLeftIsNotTakenForOurs(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(slowClones), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.Source = provision.Template{VMID: templateID, Clone: "full"} })
 		w.AddFault(proxmoxtest.Fault{Path: clonePath, Nth: 1, KillTask: true})
 		_, err := w.provisioner().Ensure(w.ctx, spec)
 		require.ErrorIs(w, err, provision.ErrLeftoverLock)
 		assert.True(w, provision.IsPermanent(err))
-		wreck := w.only().VMID
-		assert.ErrorContains(w, err, fmt.Sprint("qm unlock ", wreck))
+		leftover := w.only().VMID
+		assert.ErrorContains(w, err, fmt.Sprint("qm unlock ", leftover))
 		assert.ErrorContains(w, err, "--destroy-unreferenced-disks")
 
-		require.NoError(w, w.UnlockVM(wreck))
-		assert.NotEqual(w, wreck, w.ensure(spec).Ref.ID)
+		require.NoError(w, w.UnlockVM(leftover))
+		assert.NotEqual(w, leftover, w.ensure(spec).Ref.ID)
 		assert.Zero(w, w.count(http.MethodDelete, ""))
 	})
 }
 
 func TestAHalfCopiedDiskAtTheSameIDIsNotMistakenForTheBootDisk(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 		cfg.Volumes = []proxmoxtest.Volume{{ID: "ceph:vm-100-disk-0", SizeBytes: 1 << 20}}
 	}), func(w *world) {
@@ -249,6 +261,7 @@ func TestAHalfCopiedDiskAtTheSameIDIsNotMistakenForTheBootDisk(t *testing.T) {
 }
 
 func TestTheDescriptionSurvivesTheRoundTripAndAnEditorsLineEnds(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		text := " # Überblick 100%  \r\n\r\nsecond line"
 		spec := web(func(s *provision.Spec) { s.Description = text + " \u00a0\n" })
@@ -271,6 +284,7 @@ func TestTheDescriptionSurvivesTheRoundTripAndAnEditorsLineEnds(t *testing.T) {
 }
 
 func TestAHandMadeCopyIsNotOursAndKeepsTheSeedItInherited(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web())
 		w.await(w.client().VMs.Clone(w.ctx, vm.Ref, 100, proxmox.CloneOptions{Name: "copy"}))
@@ -282,12 +296,13 @@ func TestAHandMadeCopyIsNotOursAndKeepsTheSeedItInherited(t *testing.T) {
 }
 
 func TestAnErasedMarkPointsToAdopt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web())
 		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "description", "my own notes"))
 		_, err := w.provisioner().Ensure(w.ctx, web())
 		require.ErrorIs(w, err, provision.ErrUnmarked)
-		assert.ErrorContains(w, err, "Adopt")
+		assert.ErrorContains(w, err, "TakeOver")
 		assert.True(w, provision.IsPermanent(err))
 
 		_, getErr := w.provisioner().Get(w.ctx, web())
@@ -306,6 +321,7 @@ func TestAnErasedMarkPointsToAdopt(t *testing.T) {
 }
 
 func TestNoDestroyIsSentAndNoIDReusedWhileADestroyIsActive(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 		cfg.Timing.Tasks = map[string]time.Duration{"qmdestroy": 8 * time.Second}
 	}), func(w *world) {
@@ -338,6 +354,7 @@ func TestNoDestroyIsSentAndNoIDReusedWhileADestroyIsActive(t *testing.T) {
 }
 
 func TestALateCleanUpSparesTheSeedOfTheSuccessor(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(within(100, 100))
 		old := w.ensure(spec)
@@ -363,6 +380,7 @@ func TestALateCleanUpSparesTheSeedOfTheSuccessor(t *testing.T) {
 }
 
 func TestASeedThatWasDeletedIsPutBackBeforeAStart(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web(func(s *provision.Spec) { s.Power = provision.PowerOff }))
 		seed := w.seeds()[0]
@@ -374,6 +392,7 @@ func TestASeedThatWasDeletedIsPutBackBeforeAStart(t *testing.T) {
 }
 
 func TestALoserNeverRollsBackTheWinnersVM(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: clonePath, Nth: 1, Hook: func(proxmoxtest.Request) {
 			_, err := w.provisioner().Ensure(w.ctx, web(poweredOff))
@@ -386,6 +405,7 @@ func TestALoserNeverRollsBackTheWinnersVM(t *testing.T) {
 }
 
 func TestAnotherVMsTaskDoesNotExplainALock(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(stranger(100, "a"))), func(w *world) {
 		vm := w.ensure(web(on("pve1")))
 		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "lock", "backup"))

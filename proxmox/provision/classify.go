@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
@@ -23,10 +22,10 @@ func classify(err error) retry.Class {
 		return slices.ContainsFunc(targets, func(target error) bool { return errors.Is(err, target) })
 	}
 	switch {
-	case isAny(ErrUnmarked, ErrNotOurs, ErrDuplicate, ErrVolumeInUse, ErrLeftoverLock, ErrNeedsRestart, ErrNeedsReplacement,
+	case isAny(ErrUnmarked, ErrNotOurs, ErrDuplicate, ErrVolumeInUse, ErrAddressInUse, ErrLeftoverLock, ErrNeedsRestart, ErrNeedsReplacement,
 		disks.ErrRefused, placement.ErrInvalid, guest.ErrFailed, guest.ErrTimeout, guest.ErrCannotTell, guest.ErrAgentDisabled):
 		return retry.Permanent
-	case isAny(ErrRangeFull, placement.ErrNoFit, guest.ErrHalted, proxmox.ErrNoSpace), hotplugFailed(err):
+	case isAny(ErrRangeFull, ErrNoFreeAddress, placement.ErrNoFit, guest.ErrHalted, proxmox.ErrNoSpace, proxmox.ErrHotplugFailed):
 		return retry.Later
 	case isAny(proxmox.ErrConflict, proxmox.ErrExists, proxmox.ErrLocked, proxmox.ErrLockTimeout, proxmox.ErrVMNotFound,
 		proxmox.ErrRunning, proxmox.ErrNotRunning, disks.ErrStale):
@@ -45,18 +44,4 @@ func classify(err error) retry.Class {
 		return retry.Transient
 	}
 	return retry.Unknown
-}
-
-// hotplugFailed tells a failure of the running QEMU from a bad value: Proxmox reports both as a bad parameter.
-func hotplugFailed(err error) bool {
-	e, ok := errors.AsType[*proxmox.Error](err)
-	if !ok {
-		return false
-	}
-	for _, problem := range e.Fields {
-		if strings.HasPrefix(problem, "hotplug problem") {
-			return true
-		}
-	}
-	return false
 }

@@ -1,6 +1,7 @@
 package provision_test
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -37,6 +39,14 @@ type layout struct {
 	storage  string // where the boot disk must end up
 	seeds    int    // files that must be left
 	template bool
+	only     operation             // if set, the others are not swept
+	reseed   func(*provision.Spec) // the change, in place of that of the hardware
+	setUp    func(*world)          // what is there before the first call
+	adoption *provision.Adoption   // comes before each Ensure
+}
+
+func (l layout) sweeps(op operation) bool {
+	return (!l.template || op != change) && (l.only == "" || l.only == op)
 }
 
 func templatesOn(storage proxmoxtest.Storage, nodes ...string) func(*proxmoxtest.Config) {
@@ -56,7 +66,7 @@ func layouts(imagePath string) []layout {
 	_, sum := cloudImage()
 	nic := map[int]proxmox.NIC{0: {Bridge: "vmbr0"}}
 	same := func(*proxmoxtest.Config) {}
-	return []layout{
+	return append([]layout{
 		{name: "linked on RBD", cluster: same, spec: on("pve2"), storage: "ceph", seeds: 1},
 		{name: "full on NFS, by ID, with two disks", storage: "nfs", seeds: 1,
 			cluster: func(cfg *proxmoxtest.Config) {
@@ -97,6 +107,11 @@ func layouts(imagePath string) []layout {
 			spec: func(s *provision.Spec) {
 				s.Source, s.Disks[0].Storage, s.CloudInit = provision.Blank{ISO: "cephfs:iso/installer.iso"}, "ceph", nil
 			}},
+		{name: "a named volume, an address and a firewall", cluster: same, storage: "ceph", seeds: 1, spec: func(s *provision.Spec) {
+			withVolume("local-lvm")(s)
+			withRange("192.0.2.10", "192.0.2.10")(s)
+			withFirewall(allowPort("22"), allowPort("80"))(s)
+		}},
 		{name: "snippets", cluster: same, storage: "ceph", seeds: 2, spec: func(s *provision.Spec) { s.CloudInit.Snippets = true }},
 		{name: "native settings, in a pool, under HA", storage: "ceph",
 			cluster: func(cfg *proxmoxtest.Config) { cfg.Pools = []string{"ci"} },
@@ -114,7 +129,7 @@ func layouts(imagePath string) []layout {
 		{name: "a template from an image", cluster: same, storage: "ceph", template: true, spec: func(s *provision.Spec) {
 			s.Source, s.Disks[0].Storage, s.CloudInit = provision.Image{URL: imageURL, Checksum: sum}, "ceph", nil
 		}},
-	}
+	}, slices.Concat(seedLayouts(), providerLayouts())...)
 }
 
 type operation string
@@ -130,21 +145,38 @@ type trial struct {
 	layout
 	version proxmoxtest.Version
 	op      operation
+	watched bool // all its provisioners share one cache, whose watch runs
 }
 
-func (tr trial) String() string { return fmt.Sprintf("%s/%s/%s", tr.version, tr.name, tr.op) }
+func (tr trial) String() string {
+	if tr.watched {
+		return fmt.Sprintf("%s/%s/%s with a watch", tr.version, tr.name, tr.op)
+	}
+	return fmt.Sprintf("%s/%s/%s", tr.version, tr.name, tr.op)
+}
 
 func (tr trial) wanted() provision.Spec {
 	spec := web(within(100, 103), tr.spec)
-	if tr.op == change {
+	if tr.op == change && tr.reseed != nil {
+		tr.reseed(&spec)
+		redelivering(&spec)
+	} else if tr.op == change {
 		spec.Cores, spec.Tags, spec.AllowRestart = 4, []string{"changed"}, true
 		spec.Disks[0].Size, spec.Disks[0].Options.Discard = 30*disks.GiB, new(true)
 		spec.Disks = append(spec.Disks, disks.Want{Slot: "scsi1", Size: 5 * disks.GiB})
+		if spec.Firewall != nil {
+			spec.Firewall.Rules[1], spec.Volumes[0].Size = allowPort("443"), 6*disks.GiB
+		}
 	}
 	return spec
 }
 
 func (tr trial) do(ctx context.Context, p *provision.Provisioner) (err error) {
+	if tr.adoption != nil && tr.op != destroy {
+		if _, err := p.TakeOver(ctx, "web-1", *tr.adoption); err != nil {
+			return err
+		}
+	}
 	switch {
 	case tr.op == destroy:
 		return p.Destroy(ctx, tr.wanted())
@@ -156,23 +188,34 @@ func (tr trial) do(ctx context.Context, p *provision.Provisioner) (err error) {
 	return err
 }
 
-// run sets the scene, lets disturb have the first go, and then has a new provisioner finish the job.
+// run prepares the cluster, lets disturb have the first go, and then has a new provisioner finish the job.
 func (tr trial) run(t *testing.T, disturb func(*world)) {
 	cfg := demo(tr.cluster, withVMs(stranger(101, "other")))
 	cfg.Version, cfg.NoTLS = tr.version, true
 	inWorld(t, cfg, func(w *world) {
 		image, _ := cloudImage()
 		w.ServeURL(imageURL, image)
+		if tr.setUp != nil {
+			tr.setUp(w)
+		}
 		var was proxmoxtest.VM
 		if tr.op != create {
-			require.NoError(w, trial{tr.layout, tr.version, create}.do(w.ctx, w.provisioner()))
+			require.NoError(w, trial{layout: tr.layout, version: tr.version, op: create}.do(w.ctx, w.provisioner()))
 			was = w.only()
+		}
+		if tr.watched {
+			w.cache = w.watchedCache()
+			time.Sleep(time.Second) // so that the cache holds the VM as it is before the operation
 		}
 		disturb(w)
 		w.ClearFaults()
 		w.unlockFailedImports()
 		require.NoError(w, tr.do(w.ctx, w.provisioner()))
 		w.requireTidy()
+		if tr.watched {
+			tr.requireCachedAnswer(w)
+		}
+		w.requireLasting(tr.wanted())
 		if tr.op == destroy {
 			require.Empty(w, w.made())
 			require.Empty(w, w.seeds())
@@ -183,10 +226,23 @@ func (tr trial) run(t *testing.T, disturb func(*world)) {
 	})
 }
 
+// requireCachedAnswer holds Get, which may answer from the cache, to what the simulator has.
+func (tr trial) requireCachedAnswer(w *world) {
+	vm, err := w.provisioner().Get(w.ctx, tr.wanted())
+	if tr.op == destroy {
+		require.ErrorIs(w, err, proxmox.ErrVMGone)
+		return
+	}
+	require.NoError(w, err)
+	require.Equal(w, w.vm(vm.Ref).Config["cores"], fmt.Sprint(vm.Cores))
+	require.Equal(w, w.vm(vm.Ref).Running, vm.State == proxmox.VMRunning)
+}
+
 // requireMatch reads the simulator's own state, and not the SDK's view of it.
 func (tr trial) requireMatch(w *world, was proxmoxtest.VM) {
 	vm, spec := w.only(), tr.wanted()
-	require.Equal(w, "web-1", vm.Config["name"])
+	require.Equal(w, cmp.Or(spec.DisplayName, "web-1"), vm.Config["name"])
+	require.Equal(w, spec.Customize != nil, strings.Contains(vm.Config["smbios1"], "serial="))
 	require.Equal(w, fmt.Sprint(spec.Cores), vm.Config["cores"])
 	require.Equal(w, !tr.template, vm.Running)
 	require.Equal(w, tr.template, vm.Config["template"] == "1")
@@ -208,6 +264,10 @@ func (tr trial) requireMatch(w *world, was proxmoxtest.VM) {
 		require.Equal(w, was.VMID, vm.VMID)
 		require.True(w, strings.HasPrefix(was.Config["scsi0"], bootDisk+","), "the boot disk was replaced")
 		require.Equal(w, []string{was.Config["net0"], was.Config["smbios1"]}, []string{vm.Config["net0"], vm.Config["smbios1"]})
+	}
+	if tr.reseed != nil {
+		w.requireReseeded(was)
+	} else if tr.op == change {
 		require.Contains(w, vm.Config["scsi0"], "discard=on")
 		require.Contains(w, vm.Config["scsi1"], "size=5G")
 	}
@@ -223,16 +283,16 @@ func (tr trial) requireMatch(w *world, was proxmoxtest.VM) {
 	}
 }
 
-type mishap string
+type faultKind string
 
 const (
-	refused    mishap = "fails"
-	dropped    mishap = "loses its reply"
-	taskFailed mishap = "fails in its task"
-	abandoned  mishap = "is the process's last"
+	refused    faultKind = "fails"
+	dropped    faultKind = "loses its reply"
+	taskFailed faultKind = "fails in its task"
+	abandoned  faultKind = "is the process's last"
 )
 
-func (m mishap) at(nth int, kill func()) proxmoxtest.Fault {
+func (m faultKind) at(nth int, kill func()) proxmoxtest.Fault {
 	f := proxmoxtest.Fault{Nth: nth}
 	switch m {
 	case refused:
@@ -250,6 +310,7 @@ func (m mishap) at(nth int, kill func()) proxmoxtest.Fault {
 // TestEveryCrashConverges disturbs each request of each operation in turn. By default it takes a seeded sample.
 // PVEKIT_FULL takes every write and a fifth of the reads, and PVEKIT_SWEEP=all takes everything.
 func TestEveryCrashConverges(t *testing.T) {
+	t.Parallel()
 	image, _ := cloudImage()
 	imagePath := filepath.Join(t.TempDir(), "debian-13.qcow2")
 	require.NoError(t, os.WriteFile(imagePath, image, 0o600))
@@ -260,7 +321,7 @@ func TestEveryCrashConverges(t *testing.T) {
 	for i, l := range layouts(imagePath) {
 		for j, op := range []operation{create, change, destroy} {
 			for k, version := range versions {
-				if tr := (trial{l, version, op}); (!l.template || op != change) && (full || (i+j+k)%2 == 0) {
+				if tr := (trial{l, version, op, (i+j+2*k)%3 == 0}); l.sweeps(op) && (full || (i+j+k)%2 == 0) {
 					cases += tr.sweep(t, func(all []crash) []crash {
 						random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
 						if !full {
@@ -275,11 +336,22 @@ func TestEveryCrashConverges(t *testing.T) {
 	t.Logf("%d cases", cases)
 }
 
-// crash is one mishap at one request.
+// crash is one fault at one request.
 type crash struct {
 	nth   int
 	write bool
-	mishap
+	faultKind
+}
+
+func crashesAt(requests []proxmoxtest.Request) (crashes []crash) {
+	for i, request := range requests {
+		write := request.Method != http.MethodGet
+		crashes = append(crashes, crash{i + 1, write, refused}, crash{i + 1, write, dropped}, crash{i + 1, write, abandoned})
+		if request.UPID != "" {
+			crashes = append(crashes, crash{i + 1, write, taskFailed})
+		}
+	}
+	return crashes
 }
 
 func (tr trial) sweep(t *testing.T, pick func(all []crash) []crash) (cases int) {
@@ -289,20 +361,13 @@ func (tr trial) sweep(t *testing.T, pick func(all []crash) []crash) (cases int) 
 			undisturbed = w.requests(func() { require.NoError(w, tr.do(w.ctx, w.provisioner())) })
 		})
 	})
-	var crashes []crash
-	for i, request := range undisturbed {
-		write := request.Method != http.MethodGet
-		crashes = append(crashes, crash{i + 1, write, refused}, crash{i + 1, write, dropped}, crash{i + 1, write, abandoned})
-		if request.UPID != "" {
-			crashes = append(crashes, crash{i + 1, write, taskFailed})
-		}
-	}
+	crashes := crashesAt(undisturbed)
 	if len(crashes) == 0 {
 		return 0
 	}
 	picked := pick(crashes)
 	for _, c := range picked {
-		t.Run(fmt.Sprintf("%s/request %d %s", tr, c.nth, c.mishap), func(t *testing.T) {
+		t.Run(fmt.Sprintf("%s/request %d %s", tr, c.nth, c.faultKind), func(t *testing.T) {
 			t.Parallel()
 			tr.run(t, func(w *world) {
 				ctx, p, kill := w.mortal()

@@ -16,6 +16,7 @@ import (
 )
 
 func TestADetachedDataDiskIsAttachedAgain(t *testing.T) {
+	t.Parallel()
 	for name, detach := range map[string]func(*world, proxmox.VMRef){
 		"by hand":       func(w *world, ref proxmox.VMRef) { w.setByHand(ref, "delete", "scsi1") },
 		"by a rollback": (*world).rollBack,
@@ -37,6 +38,7 @@ func TestADetachedDataDiskIsAttachedAgain(t *testing.T) {
 }
 
 func TestNoBlankDiskTakesTheSlotOfOneThatIsMissing(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		lose   func(*world, proxmox.VMRef, string)
 		remove disks.Want
@@ -74,6 +76,7 @@ func TestNoBlankDiskTakesTheSlotOfOneThatIsMissing(t *testing.T) {
 }
 
 func TestADiskThatTheSpecDetachedBlocksNoNewOne(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web(withDataDisk)).Ref
 		old := w.volumeIn(ref, "scsi1")
@@ -86,6 +89,7 @@ func TestADiskThatTheSpecDetachedBlocksNoNewOne(t *testing.T) {
 }
 
 func TestADetachedTPMStateIsAttachedAgain(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(poweredOff, func(s *provision.Spec) { s.Firmware = provision.Firmware{UEFI: true, TPM: true} })
 		ref := w.ensure(spec).Ref
@@ -97,6 +101,7 @@ func TestADetachedTPMStateIsAttachedAgain(t *testing.T) {
 }
 
 func TestADefaultThatIsSpeltOutIsNoChange(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateHas("cpu", "")), func(w *world) {
 		w.ensure(web())
 		w.requireSettled(web(func(s *provision.Spec) {
@@ -108,6 +113,7 @@ func TestADefaultThatIsSpeltOutIsNoChange(t *testing.T) {
 }
 
 func TestAPendingChangeIsRevertedOrShown(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		w.setByHand(ref, "memory", "1024")
@@ -126,6 +132,7 @@ func TestAPendingChangeIsRevertedOrShown(t *testing.T) {
 }
 
 func TestNativeSettingsThatWereEditedByHandNeedNoNewVM(t *testing.T) {
+	t.Parallel()
 	native := func(user string) provision.Spec {
 		return web(func(s *provision.Spec) {
 			s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: user, Password: "x"}}
@@ -154,6 +161,7 @@ func withStaticNetwork(s *provision.Spec) {
 }
 
 func TestNewMACsAndANewUUIDFromARestoreAreNoChange(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		spec := web(withStaticNetwork)
 		old := w.ensure(spec)
@@ -170,6 +178,7 @@ func TestNewMACsAndANewUUIDFromARestoreAreNoChange(t *testing.T) {
 }
 
 func TestANewMACThatTheSeedNamesIsRefusedBeforeAnyWrite(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web(withStaticNetwork))
 		spec := web(withStaticNetwork, restartingFor(4))
@@ -182,6 +191,7 @@ func TestANewMACThatTheSeedNamesIsRefusedBeforeAnyWrite(t *testing.T) {
 }
 
 func TestOneTemplateNamedInAnotherWayIsNoChange(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web())
 		for _, source := range []provision.Template{{VMID: templateID}, {Tags: []string{"debian-13"}}} {
@@ -191,6 +201,7 @@ func TestOneTemplateNamedInAnotherWayIsNoChange(t *testing.T) {
 }
 
 func TestAVMThatAnOperatorMadeATemplateIsNotToBeReplaced(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.await(w.client().VMs.MakeTemplate(w.ctx, w.ensure(web(poweredOff)).Ref))
 		_, err := w.provisioner().Plan(w.ctx, web())
@@ -200,6 +211,7 @@ func TestAVMThatAnOperatorMadeATemplateIsNotToBeReplaced(t *testing.T) {
 }
 
 func TestTagsKeepTheirCaseWhereThatCounts(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Tags.CaseSensitive = true }), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.Tags = []string{"Prod"} })
 		assert.Equal(w, []string{"Prod"}, w.ensure(spec).Tags)

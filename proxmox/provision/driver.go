@@ -6,6 +6,7 @@ import (
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -19,10 +20,16 @@ type guestKind[G guestRecord] interface {
 	// holds reports whether a row of the listing is of this kind.
 	holds(row proxmox.GuestResource) bool
 	read(ctx context.Context, ref proxmox.VMRef, pool string) (G, error)
+	// readCached is read through the inventory's cached reader.
+	readCached(ctx context.Context, ref proxmox.VMRef, pool string) (G, error)
+	// rowsOn asks a node, after since, for the current names, tags and locks of its guests.
+	rowsOn(ctx context.Context, node string, since generation) ([]proxmox.GuestResource, error)
 	// scan reads many guests, and shares the reads with other calls that began before them.
 	scan(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) ([]claim.Guest, error)
 	// backedUpMarks returns the marks in the latest backups of a guest's VMID, and whether the caller can see those.
 	backedUpMarks(ctx context.Context, l *listing, ref proxmox.VMRef) (marks []stored.Mark, known bool, err error)
+	// lockedAsNew lists the guests whose lock hides their config, and may be that of a restore.
+	lockedAsNew(l *listing) []claim.Guest
 	// taskTypes names the tasks that restore a guest, and that roll it back to a snapshot.
 	taskTypes() (restore, rollback string)
 
@@ -42,7 +49,8 @@ type driver[G guestRecord] interface {
 	// create returns the step that makes the guest with this mark, which it completes. It may use what the
 	// identity's discarded guests hold.
 	create(ctx context.Context, e env, l *listing, m stored.Mark, discarded []G) (action, error)
-	// converge returns what brings the guest that won the claim closer to its spec.
+	// converge returns what brings the guest that won the claim closer to its spec. For one whose mark has
+	// Replaces, it is done when only the steps are left that need the old guest gone.
 	converge(ctx context.Context, e env, t tracked[G]) (action, error)
 	// discard returns the step that marks a guest for removal. With nextBoot, a successor is to follow.
 	discard(g G, nextBoot int, why string) step
@@ -57,7 +65,17 @@ type driver[G guestRecord] interface {
 	// freeLeftovers returns the step that deletes volumes which hold no data, and would fail a creation.
 	freeLeftovers(volumes []ownedVolume) (step, bool)
 
-	// stoppedSince is when the guest, as last seen, was stopped for a change. It is zero if it was not.
+	// editMark returns the step that changes only a guest's mark.
+	editMark(g G, phase Phase, summary string, edit func(*stored.Mark)) step
+
+	// whyReplace lists the differences from the spec that no step can settle.
+	whyReplace(ctx context.Context, l *listing, g G) (Plan, error)
+	// dataDisks lists the slots whose volumes would go with the guest, other than those that any guest starts with.
+	dataDisks(g G) []string
+	// retire is remove for a guest whose successor is waiting. It shuts the guest down first.
+	retire(ctx context.Context, e env, l *listing, g G) (action, error)
+
+	// stoppedSince is when the guest, as last seen, was down for a change at the latest. It is zero if it was not stopped.
 	stoppedSince() time.Time
 	// putBack makes converge undo that change and start the guest, in place of following the spec.
 	putBack()
@@ -65,8 +83,8 @@ type driver[G guestRecord] interface {
 	// remove returns the next step in stopping and destroying a guest.
 	remove(ctx context.Context, e env, l *listing, g G) (action, error)
 	// cleanUp returns the next step in removing what outlives the identity's guests. It passes over a storage that it
-	// cannot search, unless that is mustSearch.
-	cleanUp(ctx context.Context, e env, l *listing, mustSearch string) (action, error)
+	// cannot search, unless the hint names it.
+	cleanUp(ctx context.Context, e env, l *listing, hint seedHint) (action, error)
 
 	// forget drops what the driver has read, as far as it is stale.
 	forget(staleness)
@@ -82,6 +100,8 @@ type tracked[G guestRecord] struct {
 	cluster *listing
 	// justMade says that this call has watched the guest being made, so it is stopped and nobody else is at work on it.
 	justMade bool
+	// predecessor is the guest that this one is to replace, while that exists.
+	predecessor *G
 }
 
 // operation is what a call is to make of an identity.
@@ -97,12 +117,18 @@ const (
 // target is what the engine needs to know of a spec.
 type target struct {
 	name      string // in the caller's letter case
+	shownAs   string // its name in Proxmox, if that is another
 	id        stored.Identity
+	key       string // in placement, and in what the process remembers; guests of two kinds may have one name
+	noun      noun.Noun
 	op        operation
 	ids       stored.Range
 	fixedID   int
 	mustExist bool
 	rollback  bool
+
+	generation  string // as in the mark
+	replacement Replacement
 }
 
 // creates reports whether the call makes the guest if there is none.

@@ -57,6 +57,7 @@ func (d dryRun) err() error {
 
 // dryRunExisting observes a VM, built or not, and checks the steps that it needs. With none, it reads nothing more.
 func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observed) (dryRun, error) {
+	g = g.stillApplying(s)
 	if err := p.observe(ctx, g, s); err != nil {
 		return dryRun{}, err
 	}
@@ -66,7 +67,7 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 	steps, err := g.steps(s)
 	switch {
 	case err == nil && len(steps) == 0:
-		return dryRun{problems: g.readinessProblems(s.config)}, nil
+		return dryRun{problems: append(g.readinessProblems(s.config), g.seedProblems(s)...)}, nil
 	case err == nil && planOf(steps).Impact() == NeedsReplacement:
 		return dryRun{steps: steps}, nil
 	}
@@ -80,15 +81,16 @@ func (p *Provisioner) dryRunExisting(ctx context.Context, g *desired, s *observe
 
 // checkWithMark is the dry run of a half-built VM as it would be with another mark.
 func (p *Provisioner) checkWithMark(ctx context.Context, g *desired, s *observed, m stored.Mark) error {
-	future, vm := *s, *s.vmRecord
-	vm.Mark, future.vmRecord = m, &vm
-	dry, err := p.dryRunExisting(ctx, g, &future)
+	dry, err := p.dryRunExisting(ctx, g, s.marked(m))
 	return cmp.Or(err, dry.err())
 }
 
 // dryRunNew checks the making of a VM where placement has put it, and the steps that will follow.
 func (p *Provisioner) dryRunNew(ctx context.Context, g *desired, l *listing, at *decision, m stored.Mark) (*newVM, dryRun, error) {
 	vm := &newVM{at: *at, mark: g.completeMark(m, at)}
+	if g.isContainer() {
+		return p.dryRunNewContainer(ctx, g, l, vm)
+	}
 	vm.mark.InheritedSettings = at.template.hasNativeSeed()
 	vm.mark.Image = p.identifyImage(ctx, g)
 	if err := p.chooseCPU(ctx, g, l, vm); err != nil {
@@ -100,6 +102,9 @@ func (p *Provisioner) dryRunNew(ctx context.Context, g *desired, l *listing, at 
 	}
 	if image, ok := g.Source.(Image); ok {
 		s.image, err = image.volume(l, at.Node)
+	}
+	if err == nil {
+		err = p.observeVolumes(ctx, g, s)
 	}
 	var steps []step
 	if err == nil {
@@ -130,7 +135,11 @@ func (p *Provisioner) checkOutcome(ctx context.Context, o *outcome) (dryRun, err
 		if err != nil {
 			return dryRun{}, err
 		}
-		c.run(ctx)
+		if o.g.isContainer() {
+			c.checkContainer(ctx)
+		} else {
+			c.run(ctx)
+		}
 		d := dryRun{o.steps, c.problems}
 		switch passed := d.err() == nil; {
 		case ctx.Err() != nil:
@@ -169,5 +178,5 @@ func (d *vmDriver) checkedSteps(ctx context.Context, e env, s *observed) ([]step
 	if err := d.checked.report(ctx, e, dry); err != nil && !leftToServer {
 		return nil, err
 	}
-	return d.spec.checkDisruption(s, dry.steps)
+	return d.spec.stillApplying(s).checkDisruption(s, dry.steps)
 }

@@ -21,12 +21,16 @@ func (p *Provisioner) newFactReader(fresh bool) factReader {
 	return factReader{p: p, began: p.inventory.now(), fresh: fresh}
 }
 
-func readFact[T any](ctx context.Context, r *factReader, key readKey, read func(context.Context) (T, error)) (T, error) {
-	var since generation
+// since is what a read must be newer than.
+func (r *factReader) since() generation {
 	if r.fresh {
-		since = r.began
+		return r.began
 	}
-	value, err := readShared(ctx, &r.p.inventory, key, since, func() (T, error) {
+	return 0
+}
+
+func readFact[T any](ctx context.Context, r *factReader, key readKey, read func(context.Context) (T, error)) (T, error) {
+	value, err := readShared(ctx, &r.p.inventory, key, r.since(), func() (T, error) {
 		limited, cancel := context.WithTimeout(ctx, nodeTimeout)
 		defer cancel()
 		return read(limited)
@@ -103,10 +107,10 @@ func (r *factReader) files(ctx context.Context, node, storage string, content pr
 	}))
 }
 
-func (r *factReader) storageConfig(ctx context.Context, storage string) (proxmox.StorageConfig, bool) {
-	return known(readFact(ctx, r, readKey{kind: "storage", name: storage}, func(ctx context.Context) (proxmox.StorageConfig, error) {
+func (r *factReader) storageConfig(ctx context.Context, storage string) (proxmox.StorageConfig, error) {
+	return readFact(ctx, r, readKey{kind: "storage", name: storage}, func(ctx context.Context) (proxmox.StorageConfig, error) {
 		return r.p.client.Storage.Config(ctx, storage)
-	}))
+	})
 }
 
 // mappings takes the kind "pci" or "usb".

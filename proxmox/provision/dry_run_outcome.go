@@ -38,6 +38,9 @@ func (g *desired) outcomeOf(s *observed, create *newVM, steps []step, refused er
 	}
 	if refused != nil {
 		o.partial, o.steps, o.writes = true, nil, g.ownWrites(s.config)
+		if s.isContainer() {
+			o.writes = g.container.ownWrites(s.container.config)
+		}
 	}
 	for _, step := range o.steps {
 		o.writes = append(o.writes, step.writes...)
@@ -46,7 +49,7 @@ func (g *desired) outcomeOf(s *observed, create *newVM, steps []step, refused er
 	for _, change := range plan {
 		o.fields[change.Field] = true
 	}
-	if g.Power == PowerOn && refused == nil {
+	if g.endsRunning(s) && refused == nil {
 		o.restarts = plan.Impact() == NeedsRestart && g.mayStop()
 		o.starts = o.restarts || !s.running()
 	}
@@ -61,7 +64,7 @@ func (g *desired) outcomeOf(s *observed, create *newVM, steps []step, refused er
 	}
 	maps.DeleteFunc(o.values, func(_, value string) bool { return value == "" })
 	if create != nil {
-		o.writes = append(create.writes(s.config), o.writes...)
+		o.writes = append(create.writes(s), o.writes...)
 	}
 	o.config = proxmox.NewVMConfig(o.values)
 	return o

@@ -75,7 +75,8 @@ func randomGrants(w *world, r *rand.Rand) []proxmoxtest.Grant {
 	return grants
 }
 
-func TestPlanAndPreflightForetellEnsure(t *testing.T) {
+func TestPlanAndPreflightPredictEnsure(t *testing.T) {
+	t.Parallel()
 	runs := 60
 	if os.Getenv("PVEKIT_FULL") != "" {
 		runs = 1500

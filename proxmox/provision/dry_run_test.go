@@ -71,7 +71,7 @@ type verdict struct {
 	err    error // Ensure's
 }
 
-// requireAgreement runs Preflight, Plan and Ensure, and checks that the first two foretell the third.
+// requireAgreement runs Preflight, Plan and Ensure, and checks that the first two predict the third.
 func (w *world) requireAgreement(p *provision.Provisioner, spec provision.Spec) (v verdict) {
 	w.Helper()
 	var plan provision.Plan
@@ -125,6 +125,7 @@ func changing(requests []proxmoxtest.Request) (names []string) {
 }
 
 func TestAChangeThatWouldFailIsRefusedWhileTheVMRuns(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		edit  specEdit
 		class error
@@ -175,6 +176,7 @@ func TestAChangeThatWouldFailIsRefusedWhileTheVMRuns(t *testing.T) {
 }
 
 func TestPreflightAndTheErrorNameEveryProblem(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		w.ensure(web())
 		edits := []specEdit{restartAllowed, withBridge("vmbr9"), withCPUType("hots"), withExtra("on_boot", "1", "args", "-x")}
@@ -189,6 +191,7 @@ func TestPreflightAndTheErrorNameEveryProblem(t *testing.T) {
 }
 
 func TestWhatIsValidPassesTheDryRun(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(oneOldNode), func(w *world) {
 		require.NoError(w, w.AddUser(proxmoxtest.User{Name: "root@pam", Password: "secret"}))
 		root := w.provisioner(proxmox.WithPassword("root@pam", "secret"))
@@ -206,7 +209,8 @@ func TestWhatIsValidPassesTheDryRun(t *testing.T) {
 	})
 }
 
-func TestAnOddityBlocksOnlyARestart(t *testing.T) {
+func TestAnOldFaultBlocksOnlyARestart(t *testing.T) {
+	t.Parallel()
 	for key, value := range map[string]string{
 		"net1": "virtio,bridge=gone", "ide3": "cephfs:iso/tools.iso,media=cdrom", "vcpus": "8", "hookscript": "cephfs:snippets/gone.sh",
 	} {
@@ -226,6 +230,7 @@ func TestAnOddityBlocksOnlyARestart(t *testing.T) {
 }
 
 func TestAnotherPendingChangeThatWouldFailTheStartBlocksARestart(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		vm := w.ensure(web())
 		require.NoError(w, w.client().VMs.Update(w.ctx, vm.Ref, &proxmox.VMConfig{Sockets: 8}))
@@ -234,6 +239,7 @@ func TestAnotherPendingChangeThatWouldFailTheStartBlocksARestart(t *testing.T) {
 }
 
 func TestConditionsThatNoGuestCouldMeetAreRefused(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode, templateHas("agent", ""), templateHas("net0", "")), func(w *world) {
 		addressed := func(s *provision.Spec) { s.Ready.Address = guest.IPv4 }
 		assert.ErrorIs(w, w.requireAgreement(w.provisioner(), web(addressed)).err, guest.ErrCannotTell)
@@ -243,6 +249,7 @@ func TestConditionsThatNoGuestCouldMeetAreRefused(t *testing.T) {
 }
 
 func TestAVMThatStaysOffIsOnlyWarnedOfWhatAStartNeeds(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		w.ensure(web(poweredOff))
 		require.NoError(w, w.requireAgreement(w.provisioner(), web(poweredOff, withBridge("later"))).err)
@@ -252,6 +259,7 @@ func TestAVMThatStaysOffIsOnlyWarnedOfWhatAStartNeeds(t *testing.T) {
 }
 
 func TestAnOfflineStorageIsNotPermanentAndStopsNoVM(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		w.ensure(web())
 		p, spec := w.provisioner(), web(restartAllowed, withCoreCount(4))
@@ -266,6 +274,7 @@ func TestAnOfflineStorageIsNotPermanentAndStopsNoVM(t *testing.T) {
 }
 
 func TestNothingIsRefusedOrStoppedOnARememberedFact(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		p, vm := w.provisioner(), w.ensure(web())
 		_, err := p.Plan(w.ctx, web(func(s *provision.Spec) { s.Pool = "new" }))
@@ -285,6 +294,7 @@ func TestNothingIsRefusedOrStoppedOnARememberedFact(t *testing.T) {
 }
 
 func TestWhatCannotBeReadIsSkippedUnlessAnOutageHidesItBeforeARestart(t *testing.T) {
+	t.Parallel()
 	for status, passes := range map[int]bool{http.StatusForbidden: true, http.StatusInternalServerError: true, http.StatusNotImplemented: true, 595: false} {
 		inWorld(t, demo(oneOldNode), func(w *world) {
 			w.ensure(web())
@@ -298,6 +308,7 @@ func TestWhatCannotBeReadIsSkippedUnlessAnOutageHidesItBeforeARestart(t *testing
 }
 
 func TestAnUnknownKeyIsLeftToANewerServer(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		require.NoError(w, w.Handle("GET /version", func(proxmoxtest.Request) (any, error) { return map[string]string{"version": "9.2.1"}, nil }))
 		plan, err := w.provisioner().Plan(w.ctx, web(withExtra("shiny", "1")))
@@ -310,6 +321,7 @@ func TestAnUnknownKeyIsLeftToANewerServer(t *testing.T) {
 }
 
 func TestSnapshotsAndProtectionAreNamedBeforeADiskStep(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		data := disks.Want{Slot: "scsi1", Size: disks.GiB, Storage: "ceph"}
 		vm := w.ensure(web(withWant(data)))
@@ -325,6 +337,7 @@ func TestSnapshotsAndProtectionAreNamedBeforeADiskStep(t *testing.T) {
 }
 
 func TestATagPolicyIsMetBeforeTheCloneOrAvoidedWithoutTags(t *testing.T) {
+	t.Parallel()
 	existing := func(cfg *proxmoxtest.Config) { cfg.Tags.UserAllow = "existing" }
 	onBothVersions(t, demo(oneOldNode, templateInPool, existing), func(w *world) {
 		report, err := w.provisioner(w.token(w.leastGrants())).Preflight(w.ctx, web(inPool))
@@ -344,6 +357,7 @@ func TestATagPolicyIsMetBeforeTheCloneOrAvoidedWithoutTags(t *testing.T) {
 }
 
 func TestWhatACloneInheritsAgainstItsSpecIsWarnedOfOnce(t *testing.T) {
+	t.Parallel()
 	inherited := []func(*proxmoxtest.Config){
 		oneOldNode, templateHas("cores", "2"), templateHas("vcpus", "2"), templateHas("cpulimit", "1"), templateHas("balloon", "1024"),
 	}
@@ -360,6 +374,7 @@ func TestWhatACloneInheritsAgainstItsSpecIsWarnedOfOnce(t *testing.T) {
 }
 
 func TestANewVMFromAnImageGetsAUsableCPUAndAnOldOneKeepsItsOwn(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(oneOldNode), func(w *world) {
 		spec := web(w.fromServedImage, withExtra("boot", "order=scsi0"))
 		require.NoError(w, w.requireAgreement(w.provisioner(), spec).err)
@@ -380,6 +395,7 @@ func TestANewVMFromAnImageGetsAUsableCPUAndAnOldOneKeepsItsOwn(t *testing.T) {
 }
 
 func TestANewVMGoesToANodeThatCanRunItsCPU(t *testing.T) {
+	t.Parallel()
 	oneNewNode := func(cfg *proxmoxtest.Config) {
 		for _, i := range []int{0, 1, 3} {
 			cfg.Nodes[i].CPUFlags = []string{"pni"}
@@ -392,6 +408,7 @@ func TestANewVMGoesToANodeThatCanRunItsCPU(t *testing.T) {
 }
 
 func TestAHalfBuiltVMIsNotPlacedAnewForASpecThatWouldFail(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		w.killAfter(http.MethodPut, configPath, web())
 		data := withWant(disks.Want{Slot: "scsi1", Size: disks.GiB, Storage: "thick"})
@@ -400,6 +417,7 @@ func TestAHalfBuiltVMIsNotPlacedAnewForASpecThatWouldFail(t *testing.T) {
 }
 
 func TestOnlyAResizeThatComesFirstIsLeftToTheServerToRefuse(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		w.ensure(web(withWant(disks.Want{Slot: "scsi1", Size: disks.GiB, Storage: "thick"})))
 		grown := withWant(disks.Want{Slot: "scsi1", Size: disks.TiB})
@@ -409,6 +427,7 @@ func TestOnlyAResizeThatComesFirstIsLeftToTheServerToRefuse(t *testing.T) {
 }
 
 func TestAnImageThatCannotBeReadMakesNoVMOrTemplate(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(oneOldNode), func(w *world) {
 		spec := provision.Spec{Name: "a", Source: provision.Image{Path: t.TempDir() + "/no.qcow2", Checksum: proxmox.Checksum(strings.Repeat("a", 64))}}
 		assert.ErrorContains(w, w.requireAgreement(w.provisioner(), spec).err, "cannot read the image")

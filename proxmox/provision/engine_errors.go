@@ -10,9 +10,8 @@ import (
 )
 
 const (
-	// maxDowntime is how long a guest may be down for a change that keeps failing, beyond the retry timeout. It covers
-	// the shutdown.
-	maxDowntime = 4 * time.Minute
+	// maxDowntime is how long a guest may be down for a change that keeps failing, beyond the retry timeout.
+	maxDowntime = time.Minute
 	// putBackTimeout bounds putting a guest back, which goes on after the caller's context has ended.
 	putBackTimeout = 90 * time.Second
 )
@@ -77,7 +76,7 @@ func (r *run[G]) putBack(ctx context.Context, failure *Error) error {
 	t.mustExist = true
 	undo := newRun(r.p, t, r.driver, "")
 	undo.puttingBack = true
-	if err := undo.loop(ctx); err != nil {
+	if err := undo.repeat(ctx); err != nil {
 		// Only the first failure is wrapped. It is not permanent, so that the caller comes back to a guest that is down.
 		failure.Err = fmt.Errorf("%w; it was stopped for that change, and may still be down: %s", failure.Err, undo.message)
 		failure.permanent = false

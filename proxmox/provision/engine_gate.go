@@ -15,7 +15,7 @@ import (
 func (r *run[G]) gate(ctx context.Context, phase Phase, h harm) (*wait, error) {
 	g := h.guest
 	if h.kind == claim.Removes && g.Protected {
-		return nil, fmt.Errorf("%w: turn off the protection of %s first", proxmox.ErrProtected, g.Ref)
+		return nil, fmt.Errorf("%w: turn off the protection of %s first", worded(g.Noun, proxmox.ErrProtected), g.Label())
 	}
 	l, err := r.p.inventory.list(ctx, r.finder.began)
 	if err != nil {
@@ -39,9 +39,10 @@ func (r *run[G]) gate(ctx context.Context, phase Phase, h harm) (*wait, error) {
 	}
 	now := record.info()
 	if now.Digest != g.Digest {
-		return nil, retry.Conflict.Errorf("%s was changed meanwhile", g.Ref)
+		return nil, retry.Conflict.Errorf("%s was changed meanwhile", g.Label())
 	}
-	return nil, retry.Conflict.Wrap(now.Permit(h.kind, r.target.id, r.target.op == opDestroy, time.Now()))
+	asked := r.target.op == opDestroy || (r.target.replacement.Allow && now.Mark.Replacing)
+	return nil, retry.Conflict.Wrap(now.Permit(h.kind, r.target.id, asked, time.Now()))
 }
 
 // mayGiveUp reports whether a guest can be removed although nobody asked for that.

@@ -14,6 +14,8 @@ const (
 	freeingTimeout = 15 * time.Minute
 	// storageLockTimeout is a little less than Proxmox waits for a storage's lock.
 	storageLockTimeout = 9 * time.Second
+	// shortestRemoval is the time before the first poll of a task that stops or removes. Nobody waits to use the result.
+	shortestRemoval = 200 * time.Millisecond
 )
 
 // take runs a step, and in a blocking call awaits its tasks.
@@ -43,8 +45,17 @@ func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
 	}
 
 	r.say(ctx, s.phase, s.String())
+	ctx, end := r.startStep(ctx, s)
+	w, err := r.perform(ctx, s)
+	end(err)
+	return w, err
+}
+
+func (r *run[G]) perform(ctx context.Context, s step) (*wait, error) {
 	// The client must not send a write again by itself: by then the VMID may be another's.
 	began := time.Now()
+	r.p.inventory.wrote(r.ref.ID)
+	defer func() { r.p.inventory.wrote(r.ref.ID) }()
 	res, err := s.do(transport.SendOnce(ctx), r.env())
 	if s.frees != nil && err == nil && len(res.tasks) == 0 && time.Since(began) < storageLockTimeout {
 		r.progress.Freeing = nil // it did not give up on the storage's lock, and a destroy finds what else may be left
@@ -62,6 +73,12 @@ func (r *run[G]) take(ctx context.Context, s step) (*wait, error) {
 		return nil, nil
 	case !r.blocking:
 		return waitForTask(s.phase, res.tasks[0]), nil
+	}
+	if r.target.op == opDestroy {
+		select {
+		case <-time.After(shortestRemoval):
+		case <-ctx.Done(): // which the wait reports
+		}
 	}
 	return r.finishTasks(ctx)
 }

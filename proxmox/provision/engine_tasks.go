@@ -3,13 +3,11 @@ package provision
 import (
 	"cmp"
 	"context"
-	"time"
 
+	"github.com/pvekit/pvekit/internal/taskwait"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
-
-const taskCheckInterval = time.Minute
 
 func waitForTask(phase Phase, task proxmox.UPID) *wait {
 	return waitFor(phase, "the %s task on %s", task.Type(), task.Node())
@@ -71,16 +69,16 @@ func (r *run[G]) finishOthersTasks(ctx context.Context) (*wait, error) {
 	return nil, nil
 }
 
-// follow polls a task once, or in a blocking call waits for a while. The client would wait for a dead node without
-// end, so a poll of our own follows, whose failure counts.
+// follow polls a task once, or in a blocking call waits for a while.
 func (r *run[G]) follow(ctx context.Context, task proxmox.UPID) (proxmox.TaskResult, error) {
 	if r.blocking {
-		while, cancel := context.WithTimeout(ctx, taskCheckInterval)
-		defer cancel()
-		state, err := r.p.client.Tasks.Wait(while, task)
-		if while.Err() == nil || ctx.Err() != nil {
-			return state, err
-		}
+		return taskwait.Once(ctx, r.p.client.Tasks, task)
 	}
 	return r.p.client.Tasks.Status(ctx, task)
+}
+
+// awaitTask is for a call that does not go through the engine.
+func (p *Provisioner) awaitTask(ctx context.Context, task proxmox.UPID) error {
+	_, err := taskwait.Until(ctx, p.client.Tasks, task, func(r proxmox.TaskResult) bool { return r.Done })
+	return err
 }

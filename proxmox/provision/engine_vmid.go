@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // chooseID returns the VMID that a new guest gets: the first of the window that has no guest and owns no volume. A
@@ -23,7 +24,7 @@ func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
 		if slices.Contains(c.vacated, vmid) {
 			return vmid, nil
 		}
-		if c.cluster.has(vmid) || slices.Contains(c.hidden, vmid) {
+		if c.cluster.has(vmid) || slices.Contains(c.hidden, vmid) || r.isForVolumes(vmid, owned[vmid]) {
 			continue
 		}
 		if len(owned[vmid]) > 0 && len(owning) == 0 { // they may have gone with their guest since
@@ -56,8 +57,16 @@ func (r *run[G]) chooseID(ctx context.Context, c *candidates[G]) (int, error) {
 	case len(owning) > 0:
 		return 0, fmt.Errorf("%w: those of %s that have no guest own volumes, such as %s; remove those, or widen VMIDRange",
 			ErrRangeFull, Range(ids), owned[owning[0]][0].id)
+	case r.target.fixedID != 0 && r.isForVolumes(r.target.fixedID, owned[r.target.fixedID]):
+		return 0, fmt.Errorf("%w: named volumes belong to %d, so no guest may have it", ErrRangeFull, r.target.fixedID)
 	case r.target.fixedID != 0:
 		return 0, fmt.Errorf("%w: %d is another guest's", ErrRangeFull, r.target.fixedID)
 	}
 	return 0, fmt.Errorf("%w: all of %s are taken, so widen VMIDRange", ErrRangeFull, Range(ids))
+}
+
+// isForVolumes reports a VMID that named volumes belong to, or that the owner's would. A guest's destroy could take them.
+func (r *run[G]) isForVolumes(vmid int, owned []ownedVolume) bool {
+	isReserved := vmid == stored.VolumeVMID(r.target.id.Owner) && r.target.fixedID == 0
+	return isReserved || slices.ContainsFunc(owned, func(v ownedVolume) bool { return stored.IsNamedVolume(v.id) })
 }

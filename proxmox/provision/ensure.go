@@ -19,12 +19,13 @@ func (p *Provisioner) EnsureTemplate(ctx context.Context, spec Spec) (VM, error)
 }
 
 // Destroy stops and destroys the VM or template of that name with the volumes that it owns, removes its seeds, and
-// confirms that it is gone. It reads only the spec's Name, VMID and VMIDRange. It succeeds if there is no such VM, and
-// never touches one without this owner's mark.
+// confirms that it is gone. It reads only the spec's Name, VMID, VMIDRange and Shutdown: the power is cut, unless
+// Shutdown.BeforeDestroy is set. It succeeds if there is no such VM, and never touches one without this owner's mark.
 //
 // It fails rather than guess: while a node that may have the VM is offline, with [ErrUnmarked] if the VM's notes were
 // replaced, with [ErrDuplicate] if two VMs have its mark, and with [ErrVolumeInUse] if another VM has attached one of its
-// disks. To know that, it reads the config of every VM that can reach those disks.
+// disks. To know that, it reads the config of every VM that can reach those disks, unless the cluster log shows that it
+// has no need to.
 func (p *Provisioner) Destroy(ctx context.Context, spec Spec) error {
 	_, err := p.loop(ctx, spec, opDestroy)
 	return err
@@ -42,9 +43,9 @@ func (r vmRun) toTheEnd(ctx context.Context) (VM, error) {
 	defer r.vm.closeConsole()
 	err := r.loop(ctx)
 	if err != nil {
-		r.p.placer.release(r.target.id.Name)
+		r.p.placer.release(r.target.key)
 	} else {
-		r.p.placer.expireLater(r.target.id.Name)
+		r.p.placer.expireLater(r.target.key)
 	}
 	return r.describe(err == nil), err
 }

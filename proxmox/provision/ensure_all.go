@@ -11,7 +11,7 @@ import (
 // fleetListingAge is how long a VM may have waited for its turn and still begin from the listing of the one before.
 const fleetListingAge = 2 * time.Second
 
-// Result is how one VM of a fleet fared.
+// Result is the outcome for one VM of a fleet.
 type Result struct {
 	Name string // as in the spec
 	VM   VM     // as far as it is known, also beside an error
@@ -46,7 +46,7 @@ func (p *Provisioner) EnsureAll(ctx context.Context, specs []Spec) []Result {
 	for i, r := range runs {
 		runs[i] = vmRun{} // so that what a run has read is freed when it ends
 		if err := workers.acquire(ctx); err != nil {
-			p.placer.release(r.target.id.Name)
+			p.placer.release(r.target.key)
 			resultOf[i].Err = r.failure(err, false)
 			continue
 		}
@@ -74,17 +74,19 @@ func (p *Provisioner) placeFleet(ctx context.Context, runs []vmRun) {
 	if err != nil {
 		return
 	}
-	listed := map[stored.Identity]bool{}
+	listed := map[string]bool{}
 	for _, row := range l.Guests {
-		listed[stored.TaggedIdentity(row.Tags)] = true
+		if id := stored.TaggedIdentity(row.Tags); id.Owner == p.owner {
+			listed[guestKey(id.Name, row.Container)] = true
+		}
 		if p.untagged {
-			listed[stored.Identity{Owner: p.owner, Name: stored.Normalise(row.Name)}] = true
+			listed[guestKey(stored.Normalise(row.Name), row.Container)] = true
 		}
 	}
 	var missing []*vmDriver
 	var specs []*desired
 	for _, r := range runs {
-		if !listed[r.target.id] && !r.target.mustExist {
+		if !listed[r.target.key] && !r.target.mustExist {
 			missing = append(missing, r.vm)
 			specs = append(specs, r.vm.spec)
 		}

@@ -29,6 +29,7 @@ import (
 func instant(cfg *proxmoxtest.Config) { cfg.Timing = proxmoxtest.Timing{} }
 
 func TestASecondEnsureWritesNothingAndReadsAtMostFourTimes(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(withVMs(stranger(100, "a"), stranger(101, "b"), stranger(102, "c"))), func(w *world) {
 		spec := web(within(100, 104), func(s *provision.Spec) {
 			s.Tags, s.Description = []string{"Web", " blue;app"}, "notes"
@@ -51,6 +52,7 @@ func TestASecondEnsureWritesNothingAndReadsAtMostFourTimes(t *testing.T) {
 }
 
 func TestInAFleetOfFiftyAVMCostsAtMostTwentyRequestsUpToItsStart(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(instant), func(w *world) {
 		w.requireOneOfEach([][]provision.Result{w.provisioner().EnsureAll(w.ctx, fleet("web", 50))}, 50)
 		started, afterStart := map[string]bool{}, 0
@@ -69,6 +71,7 @@ func TestInAFleetOfFiftyAVMCostsAtMostTwentyRequestsUpToItsStart(t *testing.T) {
 }
 
 func TestOneFailureInAFleetHidesNothingElse(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		results := w.provisioner().EnsureAll(w.ctx, []provision.Spec{
 			web(named("a")),
@@ -88,6 +91,7 @@ func TestOneFailureInAFleetHidesNothingElse(t *testing.T) {
 }
 
 func TestClonesOnOneStorageAreLimitedAndALockTimeoutIsTriedAgain(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: clonePath, Nth: 2, FailTask: "cfs-lock 'storage-ceph' error: got lock request timeout"})
 		p := provision.New(w.client(), owner, provision.WithStorageLimit(2))
@@ -104,6 +108,7 @@ func TestClonesOnOneStorageAreLimitedAndALockTimeoutIsTriedAgain(t *testing.T) {
 }
 
 func TestACloneWithWarningsIsASuccess(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: clonePath, WarnTask: "volume is busy"})
 		w.ensure(web())
@@ -113,6 +118,7 @@ func TestACloneWithWarningsIsASuccess(t *testing.T) {
 }
 
 func TestASlowCloneOutlivesTheCallersDeadlineAndIsPickedUp(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.Tasks = map[string]time.Duration{"qmclone": 2 * time.Minute} }), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.Rollback = true })
 		ctx, cancel := context.WithTimeout(w.ctx, time.Minute)
@@ -127,6 +133,7 @@ func TestASlowCloneOutlivesTheCallersDeadlineAndIsPickedUp(t *testing.T) {
 }
 
 func TestAVMStartsOnlyAfterItsDiskTasksHaveEnded(t *testing.T) {
+	t.Parallel()
 	slowDisks := func(cfg *proxmoxtest.Config) {
 		cfg.Timing.Tasks = map[string]time.Duration{"resize": 3 * time.Second, "qmconfig": 4 * time.Second}
 	}
@@ -149,6 +156,7 @@ func TestAVMStartsOnlyAfterItsDiskTasksHaveEnded(t *testing.T) {
 }
 
 func TestAFailedTaskIsAnErrorWithItsLogAndTheVMIsKeptOrRolledBack(t *testing.T) {
+	t.Parallel()
 	for _, rollback := range []bool{false, true} {
 		onBothVersions(t, demo(), func(w *world) {
 			w.AddFault(proxmoxtest.Fault{Path: startPath, FailTask: "QEMU exited with code 1"})
@@ -176,6 +184,7 @@ func TestAFailedTaskIsAnErrorWithItsLogAndTheVMIsKeptOrRolledBack(t *testing.T) 
 }
 
 func TestAChangeThatNeedsARestartWaitsForLeave(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(), func(w *world) {
 		w.ensure(web())
 		spec := web(func(s *provision.Spec) { s.Cores, s.Disks[0].Size = 8, 30*disks.GiB })
@@ -201,6 +210,7 @@ func TestAChangeThatNeedsARestartWaitsForLeave(t *testing.T) {
 }
 
 func TestWhatOnlyANewVMWouldSettleIsReportedAndNothingIsWritten(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web())
 		for field, edit := range map[string]func(*provision.Spec){
@@ -222,6 +232,7 @@ func TestWhatOnlyANewVMWouldSettleIsReportedAndNothingIsWritten(t *testing.T) {
 }
 
 func TestThePlanOfANewVMIsWhatEnsureDoes(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		var plan provision.Plan
 		var err error
@@ -242,6 +253,7 @@ func TestThePlanOfANewVMIsWhatEnsureDoes(t *testing.T) {
 }
 
 func TestADiskThatWouldShrinkOrDoubleIsRefusedBeforeTheClone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) { s.Disks[0].Size = disks.GiB }))
 		assert.ErrorAs(w, err, new(*disks.ShrinkError))
@@ -258,6 +270,7 @@ func TestADiskThatWouldShrinkOrDoubleIsRefusedBeforeTheClone(t *testing.T) {
 }
 
 func TestABadSpecGetsAllItsErrorsAtOnceWithoutARequest(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		_, err := provision.New(w.client(), owner).Ensure(w.ctx, provision.Spec{
 			Name: "web_1", Source: provision.Image{URL: "https://images.example/a.img.xz"}, VMID: 5, Cores: -1, MemoryMiB: 1,
@@ -295,6 +308,7 @@ func TestABadSpecGetsAllItsErrorsAtOnceWithoutARequest(t *testing.T) {
 }
 
 func TestReconcileConvergesWithOrWithoutItsProgress(t *testing.T) {
+	t.Parallel()
 	for _, keepProgress := range []bool{true, false} {
 		onBothVersions(t, demo(slowClones), func(w *world) {
 			spec := web(func(s *provision.Spec) { s.Ready.CloudInit = true })
@@ -322,6 +336,7 @@ func TestReconcileConvergesWithOrWithoutItsProgress(t *testing.T) {
 }
 
 func TestReconcileRollsBackAndThenReportsTheCause(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: startPath, FailTask: "QEMU exited with code 1"})
 		_, err := w.reconcile((*provision.Provisioner).Reconcile, web(func(s *provision.Spec) { s.Rollback = true }), true)
@@ -332,6 +347,7 @@ func TestReconcileRollsBackAndThenReportsTheCause(t *testing.T) {
 }
 
 func TestConcurrentCallsMakeOneTemplateThatCanBeClonedAtOnce(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(), func(w *world) {
 		image, sum := cloudImage()
 		w.ServeURL(imageURL, image)
@@ -363,6 +379,7 @@ func TestConcurrentCallsMakeOneTemplateThatCanBeClonedAtOnce(t *testing.T) {
 }
 
 func TestUserDataShowsInNoEventErrorOrPrint(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.CloudInit.UserData = []byte("#cloud-config\nrepos: s3cret\n") })
 		vm := w.ensure(spec)
@@ -378,6 +395,7 @@ func TestUserDataShowsInNoEventErrorOrPrint(t *testing.T) {
 }
 
 func TestAFleetUploadsALocalImageOnce(t *testing.T) {
+	t.Parallel()
 	file := filepath.Join(t.TempDir(), "a.qcow2")
 	require.NoError(t, os.WriteFile(file, proxmoxtest.QCOW2(2<<30), 0o600))
 	inWorld(t, demo(), func(w *world) {
@@ -395,6 +413,7 @@ func TestAFleetUploadsALocalImageOnce(t *testing.T) {
 }
 
 func TestAStepThatIsUndoneEachTimeIsGivenUpUntilTheCauseIsGone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web())
 		spec := web(func(s *provision.Spec) { s.Extra = map[string]string{"onboot": "1"} })
@@ -410,6 +429,7 @@ func TestAStepThatIsUndoneEachTimeIsGivenUpUntilTheCauseIsGone(t *testing.T) {
 }
 
 func TestOddTemplatesAndExtrasConvergeOrAreRefused(t *testing.T) {
+	t.Parallel()
 	type c struct {
 		cfg  []func(*proxmoxtest.Config)
 		spec func(*provision.Spec)

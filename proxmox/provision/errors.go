@@ -7,23 +7,32 @@ import (
 
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
 // The provisioner's own failures, for errors.Is. Those of the packages proxmox, disks, placement and guest pass through.
 var (
 	// ErrUnmarked means that a VM of that name exists without this owner's mark, as after its notes were replaced.
-	// See [Provisioner.Adopt].
+	// See [Provisioner.TakeOver].
 	ErrUnmarked = errors.New("a VM of that name has no owner mark")
-	// ErrNotOurs means that a VM's mark names another owner or another name.
+	// ErrNotOurs means that a VM's mark names another owner or another name, or that a VM is not the one that
+	// [Provisioner.TakeOver] expected.
 	ErrNotOurs = errors.New("the VM is someone else's")
 	// ErrDuplicate means that two VMs have the same owner mark and both may hold data, as after an old backup was
 	// restored beside its successor. Neither is touched.
-	ErrDuplicate = errors.New("two VMs have the same owner mark")
-	// ErrVolumeInUse means that a volume would be deleted which another VM uses.
-	ErrVolumeInUse = errors.New("another VM uses the volume")
+	ErrDuplicate = errors.New("two guests have the same owner mark")
+	// ErrVolumeInUse means that a volume would be deleted or attached which another VM uses.
+	ErrVolumeInUse = errors.New("another guest uses the volume")
+	// ErrHoldsData means that a replacement would destroy a disk which [Replacement].DestroyDisks does not name,
+	// or that a destroy would take the copy that a restore has put in the place of a named volume.
+	ErrHoldsData = errors.New("the guest holds data")
 	// ErrRangeFull means that every VMID that the spec allows is taken.
 	ErrRangeFull = errors.New("no free VMID")
+	// ErrNoFreeAddress means that every address of [Spec].Address is taken.
+	ErrNoFreeAddress = errors.New("no free address")
+	// ErrAddressInUse means that a VM is not started because another runs with its address, as after a restore.
+	ErrAddressInUse = errors.New("another guest has the address")
 	// ErrLeftoverLock means that a VM is locked and no task explains it, as after a worker was killed. Only root can
 	// clear it, with `qm unlock`. It is a [proxmox.ErrLocked].
 	ErrLeftoverLock = fmt.Errorf("%w, and no task holds the lock", proxmox.ErrLocked)
@@ -40,14 +49,15 @@ type Error struct {
 	Phase Phase         // in which it failed
 	Err   error         // the cause
 
+	noun      noun.Noun
 	permanent bool
 }
 
-// Error names the VM and the phase.
+// Error names the guest and the phase.
 func (e *Error) Error() string {
 	who := e.Name
 	if e.Ref.ID != 0 {
-		who += " (" + e.Ref.String() + ")"
+		who += " (" + e.noun.At(e.Ref) + ")"
 	}
 	return fmt.Sprintf("%s: %s: %v", who, e.Phase, e.Err)
 }
@@ -101,16 +111,30 @@ type ChangeError struct {
 }
 
 // Error names each change, and the way out.
-func (e *ChangeError) Error() string {
+func (e *ChangeError) Error() string { return e.describe(target{}) }
+
+func (e *ChangeError) describe(t target) string {
 	var parts []string
 	for _, c := range e.Changes {
 		parts = append(parts, c.Description)
 	}
-	advice := "set AllowRestart, or stop the VM"
+	advice := "set AllowRestart, or stop the " + t.noun.String()
 	if errors.Is(e, ErrNeedsReplacement) {
 		advice = "destroy it first, or put the spec back"
+		if t.op != opEnsureTemplate { // a template is never replaced
+			advice = "set Replacement.Allow, " + advice
+		}
 	}
-	return fmt.Sprintf("%v (%s): %s", e.Unwrap(), strings.Join(parts, "; "), advice)
+	return fmt.Sprintf("%v (%s): %s", worded(t.noun, e.Unwrap()), strings.Join(parts, "; "), advice)
+}
+
+// refuse returns the [*ChangeError] of these changes, in the words that fit the target.
+func (t target) refuse(changes []Change) error {
+	e := &ChangeError{changes}
+	if text := e.describe(t); text != e.Error() {
+		return &reworded{text, e}
+	}
+	return e
 }
 
 // Unwrap returns [ErrNeedsReplacement] or [ErrNeedsRestart].

@@ -21,6 +21,8 @@ const (
 	PhaseBooting     Phase = "booting"
 	PhaseStopping    Phase = "stopping"
 	PhaseDestroying  Phase = "destroying"
+	PhaseBackingUp   Phase = "backing up"
+	PhaseRestoring   Phase = "restoring"
 	PhaseDone        Phase = "done"
 )
 

@@ -86,6 +86,6 @@ func ExampleSpecError() {
 	// Output:
 	// invalid spec "web-1":
 	//   VMID: 7 is not within 100-999999999
-	//   Source: is required: a Template, an Image or Blank
-	//   Power: "auto" is neither on nor off
+	//   Source: is required: a Template, an Image or Blank for a VM, and an Archive or a Template for a container
+	//   Power: "auto" is not on, off or keep
 }

@@ -18,8 +18,10 @@ type finder[G guestRecord] struct {
 	kind     guestKind[G]
 	target   target
 	progress *stored.Progress
-	began    generation // when the call began
-	since    generation // an older listing misses something that the caller knows
+	began    generation   // when the call began
+	since    generation   // an older listing misses something that the caller knows
+	others   map[int]bool // the VMIDs that this call has read, and found to be another's
+	waits    bool         // the search is that of waitForCandidates
 }
 
 // findCandidates reads the guests that tags and listed names suggest. A kept one among those settles it. Otherwise it
@@ -46,15 +48,16 @@ func (f *finder[G]) findCandidates(ctx context.Context) (*candidates[G], error) 
 		}
 	}
 	if ours := c.Ours(); len(ours) > 0 {
-		f.p.lastSeen.Store(id.Name, ours[0].Ref.ID)
+		f.p.lastSeen.Store(f.target.key, ours[0].Ref.ID)
+		f.p.inventory.cache.Forget(ours[0].Ref.ID) // a write may follow, and no later answer may be older than this
 	} else if !l.has(f.lastSeen()) {
-		f.p.lastSeen.Delete(id.Name)
+		f.p.lastSeen.Delete(f.target.key)
 	}
 	return c, nil
 }
 
 func (f *finder[G]) lastSeen() int {
-	vmid, _ := f.p.lastSeen.Load(f.target.id.Name)
+	vmid, _ := f.p.lastSeen.Load(f.target.key)
 	id, _ := vmid.(int)
 	return id
 }
@@ -64,7 +67,7 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 		return err
 	}
 	taken := c.cluster.has
-	if f.target.creates() && len(c.Ours()) == 0 { // the window must reach past the IDs that own volumes
+	if f.target.creates() && len(c.Ours()) == 0 && !f.willWait(c) { // the window must reach past the IDs that own volumes
 		owned, err := f.volumesByOwner(ctx, c.cluster)
 		if err != nil {
 			return err
@@ -75,7 +78,10 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 	if err := f.findHidden(ctx, c, taken); err != nil {
 		return err
 	}
-	rows := c.cluster.guests(c.window...)
+	rows, err := f.windowRows(ctx, c)
+	if err != nil {
+		return err
+	}
 	for _, row := range c.cluster.Guests { // a restore shows as a row without a name or tags
 		if f.target.op == opDestroy && claim.Nameless(row) && len(row.Tags) == 0 && row.Lock == "" && !c.cluster.offline(row.Node) {
 			rows = append(rows, row)
@@ -92,6 +98,11 @@ func (f *finder[G]) searchFurther(ctx context.Context, c *candidates[G]) (err er
 	return c.unreachable
 }
 
+// willWait reports a search that will end in a wait for a clone, or in an error, and so chooses no VMID.
+func (f *finder[G]) willWait(c *candidates[G]) bool {
+	return f.waits && slices.ContainsFunc(c.Locked, c.isMeant)
+}
+
 func (f *finder[G]) volumesByOwner(ctx context.Context, l *listing) (map[int][]ownedVolume, error) {
 	if f.progress.Errors > 0 { // a volume may be what the last try failed on
 		return f.p.inventory.volumesByOwner(ctx, l, f.since)
@@ -99,9 +110,14 @@ func (f *finder[G]) volumesByOwner(ctx context.Context, l *listing) (map[int][]o
 	return f.p.inventory.volumesByOwner(ctx, l, f.began)
 }
 
+// isSettled reports a kept guest, unless the call must also know of a successor that is being made for it.
+func (f *finder[G]) isSettled(c *candidates[G]) bool {
+	return c.HasKept() && (!c.Live[0].Mark.Replacing || f.target.op != opEnsure)
+}
+
 // settles reports that the search can end: a guest is kept, and this attempt has made no other.
 func (f *finder[G]) settles(c *candidates[G]) bool {
-	if !c.HasKept() || f.target.op == opDestroy {
+	if !f.isSettled(c) || f.target.op == opDestroy {
 		return false
 	}
 	return f.progress.Made == 0 || f.progress.Made == c.Live[0].Ref.ID
@@ -120,7 +136,7 @@ func (f *finder[G]) readConfigs(ctx context.Context, c *candidates[G], rows []pr
 		record, err := f.kind.read(ctx, row.Ref(), row.Pool)
 		switch {
 		case err != nil && claim.Undecided(row.Lock) && classify(err) == retry.Conflict: // it has just moved, or gone
-			c.Locked = append(c.Locked, claim.Guest{Ref: row.Ref(), Lock: row.Lock})
+			c.Locked = append(c.Locked, claim.Guest{Ref: row.Ref(), Noun: f.target.noun, Lock: row.Lock})
 			continue
 		case err != nil:
 			return err
@@ -129,6 +145,8 @@ func (f *finder[G]) readConfigs(ctx context.Context, c *candidates[G], rows []pr
 		if err := c.Add(record.info()); err != nil {
 			return retry.Permanent.Wrap(err)
 		}
+		g := record.info()
+		f.others[row.VMID] = !g.Is(c.ID) && !g.Blank && !claim.Undecided(g.Lock)
 	}
 	return nil
 }
@@ -142,7 +160,7 @@ func (f *finder[G]) judgeUnreachable(c *candidates[G], row proxmox.GuestResource
 	case resemblance == claim.Other && row.VMID != f.lastSeen():
 	case resemblance == claim.Uncertain && f.target.creates() && !f.p.untagged && row.VMID != f.lastSeen():
 	default:
-		c.unreachable = retry.Later.Errorf("%s may be this VM, and its node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
+		c.unreachable = retry.Later.Errorf("%s may be this %s, and its node is offline: %w", rowLabel(row), f.target.noun, proxmox.ErrNodeUnreachable)
 	}
 }
 
@@ -153,12 +171,12 @@ func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G], taken func
 	if err != nil {
 		return err
 	}
-	if permissions.Has("/vms/0", "VM.Audit") && f.progress.Errors < 2 {
+	if seesAllGuests(permissions) && f.progress.Errors < 2 {
 		return nil
 	}
 	mayAudit := func(path string) bool { return permissions.Has(path, "VM.Audit") }
 	if len(c.cluster.Guests) == 0 && !slices.ContainsFunc(slices.Collect(maps.Keys(permissions)), mayAudit) {
-		return fmt.Errorf("%w: the caller has VM.Audit nowhere, so it cannot tell whether the VM exists", proxmox.ErrPermission)
+		return fmt.Errorf("%w: the caller has VM.Audit nowhere, so it cannot tell whether the %s exists", proxmox.ErrPermission, f.target.noun)
 	}
 	c.window = f.target.ids.Window(c.ID, func(vmid int) bool {
 		if err != nil {
@@ -180,6 +198,8 @@ func (f *finder[G]) findHidden(ctx context.Context, c *candidates[G], taken func
 // waitForCandidates returns candidates that can be acted on, or a wait while a guest that may turn out to be ours is
 // still locked, hidden or being restored.
 func (f *finder[G]) waitForCandidates(ctx context.Context) (*candidates[G], *wait, error) {
+	f.waits = true
+	defer func() { f.waits = false }()
 	for {
 		c, err := f.findCandidates(ctx)
 		if err != nil {
@@ -191,7 +211,7 @@ func (f *finder[G]) waitForCandidates(ctx context.Context) (*candidates[G], *wai
 				return nil, w, err
 			}
 		}
-		if c.HasKept() {
+		if f.isSettled(c) {
 			return c, nil, nil
 		}
 		if w, err := f.awaitLocks(ctx, c); w != nil || err != nil {
@@ -208,7 +228,7 @@ func (f *finder[G]) waitForCandidates(ctx context.Context) (*candidates[G], *wai
 		}
 		f.progress.Foreign = append(f.progress.Foreign, unexplained...)
 		if len(tasks) > 0 {
-			return nil, waitFor(PhaseLocating, "clones to end, one of which may be VM %d", unexplained[0]).on(tasks), nil
+			return nil, waitFor(PhaseLocating, "clones to end, one of which may be %s %d", f.target.noun, unexplained[0]).on(tasks), nil
 		}
 		f.since = f.p.inventory.now()
 	}
@@ -233,7 +253,7 @@ func (f *finder[G]) candidatesNow(ctx context.Context) (*candidates[G], error) {
 }
 
 func (f *finder[G]) cannotTell(w *wait) error {
-	return retry.Later.Errorf("%w: cannot tell yet whether %s exists: %s", proxmox.ErrLocked, f.target.name, w)
+	return retry.Later.Errorf("%w: cannot tell yet whether %s exists: %s", worded(f.target.noun, proxmox.ErrLocked), f.target.name, w)
 }
 
 // certainCandidates fails where waitForCandidates would wait.

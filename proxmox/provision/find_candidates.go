@@ -36,8 +36,8 @@ func (c *candidates[G]) refusal(t target) error {
 	case c.HasKept(), len(c.Ours()) > 0 && c.MarkLost == nil: // a leftover clone must not take the place of a lost mark
 		return nil
 	case c.MarkLost != nil && !c.destroyed:
-		return fmt.Errorf("%w: %s has the tags of %s, so its notes may have been replaced; take it over again with Adopt, "+
-			"or remove those tags if it is another VM", ErrUnmarked, c.MarkLost.Ref, t.name)
+		return fmt.Errorf("%w: %s has the tags of %s, so its notes may have been replaced; take it over again with TakeOver, "+
+			"or remove those tags if it is another %s", worded(t.noun, ErrUnmarked), c.MarkLost.Label(), t.name, t.noun)
 	case t.op == opDestroy:
 		return nil
 	case t.op == opRead && c.SameName != nil:
@@ -51,13 +51,13 @@ func (c *candidates[G]) refusal(t target) error {
 }
 
 func (c *candidates[G]) sameNameError() error {
-	return fmt.Errorf("%w: it is %s; take it over with Adopt, or choose another name", ErrUnmarked, c.SameName.Ref)
+	return fmt.Errorf("%w: it is %s; take it over with TakeOver, or choose another name", worded(c.SameName.Noun, ErrUnmarked), c.SameName.Label())
 }
 
 func duplicateError(guests []claim.Guest) error {
 	var refs []string
 	for _, g := range guests {
-		refs = append(refs, g.Ref.String())
+		refs = append(refs, g.Label())
 	}
 	return fmt.Errorf("%w: %s may each hold data; destroy one by hand, or take the mark out of its notes and the %s… tags off it",
 		ErrDuplicate, strings.Join(refs, " and "), stored.TagPrefix)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
@@ -34,12 +35,12 @@ func (p *Provisioner) activeTasks(ctx context.Context, nodes []string, vmid int,
 
 // awaitTasksOf waits while a VMID has a task. It may be the step that is about to be repeated, or a queued destroy that
 // would hit whatever guest has the ID next.
-func (p *Provisioner) awaitTasksOf(ctx context.Context, phase Phase, vmid int, nodes []string, match func(proxmox.UPID) bool) (*wait, error) {
+func (p *Provisioner) awaitTasksOf(ctx context.Context, phase Phase, n noun.Noun, vmid int, nodes []string, match func(proxmox.UPID) bool) (*wait, error) {
 	tasks, err := p.activeTasks(ctx, nodes, vmid, match)
 	if err != nil || len(tasks) == 0 {
 		return nil, err
 	}
-	return waitFor(phase, "the %s task of VM %d", tasks[0].Type(), vmid).on(tasks), nil
+	return waitFor(phase, "the %s task of %s %d", tasks[0].Type(), n, vmid).on(tasks), nil
 }
 
 // awaitIdle stands before the first write to a guest that someone else, or an earlier run, may still be working on.
@@ -48,17 +49,17 @@ func (f *finder[G]) awaitIdle(ctx context.Context, l *listing, g claim.Guest, ph
 		return f.explainLock(ctx, l, g)
 	}
 	f.progress.LockedSince = 0
-	return f.p.awaitTasksOf(ctx, phase, g.Ref.ID, []string{g.Ref.Node}, f.kind.changesGuest)
+	return f.p.awaitTasksOf(ctx, phase, g.Noun, g.Ref.ID, []string{g.Ref.Node}, f.kind.changesGuest)
 }
 
 // explainLock returns a wait while a task can account for a lock, and otherwise an error.
 func (f *finder[G]) explainLock(ctx context.Context, l *listing, g claim.Guest) (*wait, error) {
 	if l.offline(g.Ref.Node) {
-		return nil, retry.Later.Errorf("%s is locked (%s), and its node is offline: %w", g.Ref, g.Lock, proxmox.ErrNodeUnreachable)
+		return nil, retry.Later.Errorf("%s is locked (%s), and its node is offline: %w", g.Label(), g.Lock, proxmox.ErrNodeUnreachable)
 	}
-	w := waitFor(PhaseLocating, "%s, which is locked (%s)", g.Ref, g.Lock)
-	if held, err := f.lockIsHeld(ctx, l, g); held || err != nil {
-		return w, err
+	w := waitFor(PhaseLocating, "%s, which is locked (%s)", g.Label(), g.Lock)
+	if tasks, err := f.lockHolders(ctx, l, g); len(tasks) > 0 || err != nil {
+		return w.asOldAs(tasks), err
 	}
 
 	// The task may have ended between the two reads.
@@ -77,17 +78,17 @@ func (f *finder[G]) explainLock(ctx context.Context, l *listing, g claim.Guest) 
 		return w, nil
 	}
 	// The ID may have been freed and locked anew meanwhile.
-	if held, err := f.lockIsHeld(ctx, l, g); held || err != nil {
+	if tasks, err := f.lockHolders(ctx, l, g); len(tasks) > 0 || err != nil {
 		return w, err
 	}
 	if !seesTasks { // a backup or a restore can take hours
 		return nil, retry.Later.Errorf("%w, unless it is one that the caller cannot see without Sys.Audit on /nodes: %s has the lock %q. "+
-			"Make sure of that first. %s", ErrLeftoverLock, g.Ref, g.Lock, f.kind.unlockAdvice(g))
+			"Make sure of that first. %s", worded(g.Noun, ErrLeftoverLock), g.Label(), g.Lock, f.kind.unlockAdvice(g))
 	}
-	return nil, fmt.Errorf("%w: %s has the lock %q. %s", ErrLeftoverLock, g.Ref, g.Lock, f.kind.unlockAdvice(g))
+	return nil, fmt.Errorf("%w: %s has the lock %q. %s", worded(g.Noun, ErrLeftoverLock), g.Label(), g.Lock, f.kind.unlockAdvice(g))
 }
 
-func (f *finder[G]) lockIsHeld(ctx context.Context, l *listing, g claim.Guest) (bool, error) {
+func (f *finder[G]) lockHolders(ctx context.Context, l *listing, g claim.Guest) ([]proxmox.UPID, error) {
 	nodes := []string{g.Ref.Node}
 	if g.Lock == "migrate" {
 		nodes = l.onlineNodes() // the config arrives while the task still runs on the node that it left
@@ -96,14 +97,17 @@ func (f *finder[G]) lockIsHeld(ctx context.Context, l *listing, g claim.Guest) (
 	if len(tasks) > 0 {
 		f.progress.LockedSince = 0
 	}
-	return len(tasks) > 0, err
+	return tasks, err
 }
+
+// isMeant reports a sign that a locked guest was to become the identity's: its name, or its place in the window.
+func (c *candidates[G]) isMeant(g claim.Guest) bool { return g.Name != "" || g.Ref.ID == c.window[0] }
 
 // awaitLocks waits for the guests of the window that a lock leaves undecided. One whose task has died can never become
 // ours, so it is passed over unless something says that it was meant to.
 func (f *finder[G]) awaitLocks(ctx context.Context, c *candidates[G]) (*wait, error) {
 	for _, g := range c.Locked {
-		meant := g.Name != "" || g.Ref.ID == c.window[0]
+		meant := c.isMeant(g)
 		if !meant && slices.Contains(f.progress.Foreign, g.Ref.ID) {
 			continue
 		}

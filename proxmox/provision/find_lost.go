@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
@@ -27,7 +28,9 @@ func (f *finder[G]) findUnaccounted(ctx context.Context, c *candidates[G]) error
 			}
 		}
 	}
-	rows, err := unaccountedRows(ctx, f.p, f.kind, c.cluster, nil)
+	rows, err := unaccountedRows(ctx, f.p, f.kind, c.cluster, func(row proxmox.GuestResource) bool {
+		return strings.EqualFold(row.Name, f.target.shownAs) // someone may have replaced its tags
+	})
 	if err != nil {
 		return err
 	}
@@ -81,12 +84,18 @@ func unaccountedRows[G guestRecord](ctx context.Context, p *Provisioner, kind gu
 // tags or notes, and only the task and the backups tell.
 func (f *finder[G]) awaitRestores(ctx context.Context, c *candidates[G]) (*wait, error) {
 	restore, _ := f.kind.taskTypes()
-	for _, g := range c.Blank {
+	for _, g := range slices.Concat(c.Blank, f.kind.lockedAsNew(c.cluster)) {
 		tasks, err := f.p.activeTasks(ctx, []string{g.Ref.Node}, g.Ref.ID, func(t proxmox.UPID) bool { return t.Type() == restore })
 		if err != nil {
 			return nil, err
 		}
-		w := waitFor(PhaseLocating, "the restore of %s, which may be this VM", g.Ref).on(tasks)
+		if len(tasks) == 0 && !g.Blank {
+			if err := f.checkLockedAsNew(ctx, c, g); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		w := waitFor(PhaseLocating, "the restore of %s, which may be this %s", g.Label(), g.Noun).on(tasks)
 		near := slices.Contains(c.window, g.Ref.ID) || g.Ref.ID == f.lastSeen()
 		if near && len(tasks) > 0 {
 			return w, nil
@@ -109,6 +118,43 @@ func (f *finder[G]) awaitRestores(ctx context.Context, c *candidates[G]) (*wait,
 	return nil, nil
 }
 
+// checkLockedAsNew judges a guest with the lock "create" and no visible restore. It is being made, its restore has just
+// ended, or that restore is another user's or was killed.
+func (f *finder[G]) checkLockedAsNew(ctx context.Context, c *candidates[G], g claim.Guest) error {
+	if c.examined[g.Ref.ID] { // awaitLocks sees to it
+		return nil
+	}
+	again, err := f.kind.read(ctx, g.Ref, g.Pool)
+	switch {
+	case err != nil && classify(err) == retry.Conflict: // it has gone
+		return nil
+	case err != nil:
+		return err
+	case again.info().IsKept(c.ID):
+		return retry.Conflict.Errorf("the restore of %s has just ended", g.Label())
+	case c.HasKept() || c.destroyed:
+		return nil
+	}
+	if may, err := mayBeRestored(ctx, f.p, f.kind, again.info()); !may || err != nil {
+		return err
+	}
+	marks, _, err := f.kind.backedUpMarks(ctx, c.cluster, g.Ref)
+	if err != nil || !slices.ContainsFunc(marks, func(m stored.Mark) bool { return m.Identity == c.ID }) {
+		return err
+	}
+	return retry.Later.Errorf("%w: %s may be this guest, by its backups. It has only a lock, as during a restore whose task the "+
+		"caller cannot see, or after one that was killed: wait, restore it again, or destroy it by hand", worded(g.Noun, proxmox.ErrLocked), g.Label())
+}
+
+// mayBeRestored reports a guest that has only the lock "create", and no create task that the caller can see.
+func mayBeRestored[G guestRecord](ctx context.Context, p *Provisioner, kind guestKind[G], g claim.Guest) (bool, error) {
+	if g.Lock != "create" || g.Name != "" {
+		return false, nil
+	}
+	creates, err := p.activeTasks(ctx, []string{g.Ref.Node}, g.Ref.ID, kind.createsGuest)
+	return len(creates) == 0, err
+}
+
 // checkNotRestored judges a blank config that no visible task explains.
 func (f *finder[G]) checkNotRestored(ctx context.Context, g claim.Guest, mayBeOurs, foundElsewhere bool) error {
 	again, err := f.kind.read(ctx, g.Ref, g.Pool)
@@ -116,10 +162,10 @@ func (f *finder[G]) checkNotRestored(ctx context.Context, g claim.Guest, mayBeOu
 	case err != nil:
 		return err
 	case !again.info().Blank:
-		return retry.Conflict.Errorf("the restore of %s has just ended", g.Ref)
+		return retry.Conflict.Errorf("the restore of %s has just ended", g.Label())
 	case !mayBeOurs || foundElsewhere:
 		return nil
 	}
 	return retry.Later.Errorf("%w: %s may be this VM. Its config is empty, as during a restore whose task the caller cannot "+
-		"see, or after one that failed: restore it again, or destroy it by hand", proxmox.ErrLocked, g.Ref)
+		"see, or after one that failed: restore it again, or destroy it by hand", worded(g.Noun, proxmox.ErrLocked), g.Label())
 }

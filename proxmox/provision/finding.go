@@ -20,6 +20,8 @@ const (
 	TopicSource    Topic = "source"
 	TopicStorage   Topic = "storage"
 	TopicBridge    Topic = "bridge"
+	TopicAddress   Topic = "address"
+	TopicFirewall  Topic = "firewall"
 	TopicCapacity  Topic = "capacity"
 	TopicUserData  Topic = "user-data"
 )

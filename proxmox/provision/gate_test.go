@@ -23,6 +23,7 @@ import (
 )
 
 func TestEnsureNeverRecreatesAnOldVMAfterAPowerCycle(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestHealthy, proxmoxtest.GuestRuncmdFailed)), func(w *world) {
 		w.killAfter(http.MethodPost, startPath, web(recreating(1)))
 		time.Sleep(time.Hour)
@@ -35,6 +36,7 @@ func TestEnsureNeverRecreatesAnOldVMAfterAPowerCycle(t *testing.T) {
 }
 
 func TestEnsureKeepsADiscardedVMThatNobodyRemovedInTime(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent)), func(w *world) {
 		ctx, p, kill := w.mortal()
 		w.AddFault(proxmoxtest.Fault{Path: clonePath, Nth: 2, After: true, Hook: func(proxmoxtest.Request) { kill() }})
@@ -52,6 +54,7 @@ func TestEnsureKeepsADiscardedVMThatNobodyRemovedInTime(t *testing.T) {
 }
 
 func TestReconcileDoesNotRollBackWithProgressFromLongAgo(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent)), func(w *world) {
 		spec := web(rollingBack, recreating(0))
 		var status provision.Status
@@ -71,6 +74,7 @@ func TestReconcileDoesNotRollBackWithProgressFromLongAgo(t *testing.T) {
 }
 
 func TestEnsureDoesNotRemoveADuplicateThatSomeoneHasStarted(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		used := marked(101, "new")
 		used.Running = true
@@ -82,6 +86,7 @@ func TestEnsureDoesNotRemoveADuplicateThatSomeoneHasStarted(t *testing.T) {
 }
 
 func TestDestroyLooksAgainBeforeItRepeatsARequest(t *testing.T) {
+	t.Parallel()
 	for _, request := range [][2]string{{http.MethodPost, "/nodes/*/qemu/*/status/stop"}, {http.MethodDelete, destroyPath}} {
 		inWorld(t, demo(), func(w *world) {
 			vmid := w.ensure(web()).Ref.ID
@@ -97,6 +102,7 @@ func TestDestroyLooksAgainBeforeItRepeatsARequest(t *testing.T) {
 }
 
 func TestDestroyReadsTheMarkAfterItsSlowChecks(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vmid := w.ensure(web(poweredOff)).Ref.ID
 		var taken proxmoxtest.VM
@@ -107,6 +113,7 @@ func TestDestroyReadsTheMarkAfterItsSlowChecks(t *testing.T) {
 }
 
 func TestNoCallDeletesAVolumeThatAnotherVMUses(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web(withDataDisk)).Ref
 		volume := w.volumeIn(ref, "scsi1")
@@ -129,6 +136,7 @@ func TestNoCallDeletesAVolumeThatAnotherVMUses(t *testing.T) {
 }
 
 func TestEnsureTakesNoVMIDThatOwnsVolumes(t *testing.T) {
+	t.Parallel()
 	const claim = "ceph:vm-9999-pvc-data"
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Volumes = []proxmoxtest.Volume{{ID: claim, SizeBytes: 1 << 30}} }), func(w *world) {
 		assert.Equal(w, 9998, w.ensure(web(within(9998, 9999))).Ref.ID)
@@ -139,6 +147,7 @@ func TestEnsureTakesNoVMIDThatOwnsVolumes(t *testing.T) {
 }
 
 func TestEnsureDeletesALeftoverCloudInitDriveOnlyWhereItMust(t *testing.T) {
+	t.Parallel()
 	leftover := func(cfg *proxmoxtest.Config) {
 		cfg.Volumes = []proxmoxtest.Volume{{ID: "ceph:vm-100-cloudinit", SizeBytes: 4 << 20}}
 	}
@@ -152,6 +161,7 @@ func TestEnsureDeletesALeftoverCloudInitDriveOnlyWhereItMust(t *testing.T) {
 }
 
 func TestTwoKeptVMsAreAnErrorThatNamesBoth(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		old := w.ensure(web(within(100, 100))).Ref
 		archive := w.backUp(old)
@@ -175,6 +185,7 @@ func TestTwoKeptVMsAreAnErrorThatNamesBoth(t *testing.T) {
 }
 
 func TestASeedStaysWhileACopyOrASnapshotHasIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		w.await(w.client().VMs.Clone(w.ctx, ref, 100, proxmox.CloneOptions{Name: "keepsake", Description: "mine", Full: new(true)}))
@@ -205,6 +216,7 @@ func TestASeedStaysWhileACopyOrASnapshotHasIt(t *testing.T) {
 }
 
 func TestDestroyFreesWhatProxmoxFailedToFree(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(withDataDisk, func(s *provision.Spec) { s.CloudInit = &provision.CloudInit{Native: &proxmox.CloudInit{User: "ops"}} })
 		w.ensure(spec)
@@ -222,6 +234,7 @@ func (w *world) failedTasks(taskType string) int {
 }
 
 func TestTheAdviceForALockFitsIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		for _, lock := range []string{"backup", "snapshot", "rollback", "migrate"} {
@@ -234,6 +247,7 @@ func TestTheAdviceForALockFitsIt(t *testing.T) {
 }
 
 func TestAHalfBuiltVMThatSomeoneHasUsedIsFinishedAndNeverGivenUp(t *testing.T) {
+	t.Parallel()
 	for _, stoppedAgain := range []bool{false, true} {
 		inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
 			spec := web(recreating(1), restartingFor(4))
@@ -254,6 +268,7 @@ func TestAHalfBuiltVMThatSomeoneHasUsedIsFinishedAndNeverGivenUp(t *testing.T) {
 }
 
 func TestEnsureFreesACloudInitDriveThatAWriteFailedToFree(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: uploadPath, Nth: 1, Hook: func(proxmoxtest.Request) {
 			release, err := w.HoldStorageLock("ceph", "")
@@ -267,6 +282,7 @@ func TestEnsureFreesACloudInitDriveThatAWriteFailedToFree(t *testing.T) {
 }
 
 func TestTheWindowReachesPastVMIDsThatOwnVolumes(t *testing.T) {
+	t.Parallel()
 	first := firstID(t, web())
 	inWorld(t, demo(slowClones, func(cfg *proxmoxtest.Config) {
 		for i := range 12 {
@@ -280,6 +296,7 @@ func TestTheWindowReachesPastVMIDsThatOwnVolumes(t *testing.T) {
 }
 
 func TestASeedStaysForAVMThatGetsItDuringTheDestroy(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(stranger(101, "copy"))), func(w *world) {
 		w.ensure(web())
 		seed := w.seeds()[0].ID
@@ -292,6 +309,7 @@ func TestASeedStaysForAVMThatGetsItDuringTheDestroy(t *testing.T) {
 }
 
 func TestAHalfBuiltVMThatSomeoneHasUsedIsNotRecreatedAfterAMove(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
 		w.killAfter(http.MethodPost, clonePath, web(on("pve1")))
 		time.Sleep(time.Minute)
@@ -306,6 +324,7 @@ func TestAHalfBuiltVMThatSomeoneHasUsedIsNotRecreatedAfterAMove(t *testing.T) {
 }
 
 func TestManyDisksAreAddedInOneCall(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web()
 		w.ensure(spec)
@@ -318,6 +337,7 @@ func TestManyDisksAreAddedInOneCall(t *testing.T) {
 }
 
 func TestTheOriginalOfAMovedDiskDoesNotTakeItsPlace(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(withDataDisk, poweredOff)
 		ref := w.ensure(spec).Ref
@@ -337,6 +357,7 @@ func TestTheOriginalOfAMovedDiskDoesNotTakeItsPlace(t *testing.T) {
 }
 
 func TestAVMWithLongNotesStillTakesAChange(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		mark := regexp.MustCompile(` (seed-uuid|seed-macs|volumes|volume\.\w+)=\S*`).ReplaceAllString(w.vm(ref).Config["description"], "")
@@ -349,6 +370,7 @@ func TestAVMWithLongNotesStillTakesAChange(t *testing.T) {
 }
 
 func TestEnsureDeletesACloudInitDriveThatAKilledMigrationLeft(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templatesOn(proxmoxtest.Storage{Name: "vg", Type: proxmoxtest.StorageLVM}, "pve1")), func(w *world) {
 		spec := web(on("pve2"), func(s *provision.Spec) { s.VMID, s.CloudInit.Snippets = 100, true })
 		w.killAfter(http.MethodPut, configPath, spec)

@@ -17,6 +17,7 @@ import (
 )
 
 func TestNoCallSaysGoneDuringARestore(t *testing.T) {
+	t.Parallel()
 	for name, setUp := range map[string]func(*world) proxmox.VMRef{
 		"made":    func(w *world) proxmox.VMRef { return w.ensure(web()).Ref },
 		"adopted": func(w *world) proxmox.VMRef { return w.adoptByHand(func(proxmox.VMRef) {}) },
@@ -47,6 +48,7 @@ func TestNoCallSaysGoneDuringARestore(t *testing.T) {
 }
 
 func TestAFailedRestoreIsReportedAndNoSecondVMIsMade(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		ref := w.ensure(web()).Ref
 		archive := w.backUp(ref)
@@ -59,6 +61,7 @@ func TestAFailedRestoreIsReportedAndNoSecondVMIsMade(t *testing.T) {
 }
 
 func TestAStrangersRestoreHoldsNothingUp(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		require.NoError(w, w.AddVM(stranger(100, "theirs")))
 		theirs := proxmox.VMRef{Node: "pve1", ID: 100}
@@ -70,6 +73,7 @@ func TestAStrangersRestoreHoldsNothingUp(t *testing.T) {
 }
 
 func TestAnAdoptedVMIsFoundAfterARollbackTakesItsNameAndTags(t *testing.T) {
+	t.Parallel()
 	for _, others := range []int{0, 40} { // with many, the task log says which to read
 		inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 			for i := range others {
@@ -94,6 +98,7 @@ func TestAnAdoptedVMIsFoundAfterARollbackTakesItsNameAndTags(t *testing.T) {
 }
 
 func TestAStrangerWithTheNameBlocksNoDestroy(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(stranger(100, "web-1"))), func(w *world) {
 		_, err := w.provisioner().Get(w.ctx, web())
 		assert.ErrorIs(w, err, proxmox.ErrVMGone)
@@ -104,6 +109,7 @@ func TestAStrangerWithTheNameBlocksNoDestroy(t *testing.T) {
 }
 
 func TestListShowsAVMThatHasNoTagsYet(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.killAfter(http.MethodPost, clonePath, web(within(100, 199)))
 		time.Sleep(time.Minute)
@@ -115,6 +121,7 @@ func TestListShowsAVMThatHasNoTagsYet(t *testing.T) {
 }
 
 func TestAStrangersLeftoverLockIsReportedAndPassedOver(t *testing.T) {
+	t.Parallel()
 	first := firstID(t, web())
 	killed := proxmoxtest.VM{VMID: first + 1, Node: "pve1", Config: map[string]string{"lock": "clone"}}
 	inWorld(t, demo(withVMs(killed)), func(w *world) {
@@ -126,6 +133,7 @@ func TestAStrangersLeftoverLockIsReportedAndPassedOver(t *testing.T) {
 }
 
 func TestDestroyFailsOnlyForTheStorageThatHasItsSeed(t *testing.T) {
+	t.Parallel()
 	for storage, passes := range map[string]bool{"local": true, "cephfs": false} {
 		inWorld(t, demo(), func(w *world) {
 			w.ensure(web())
@@ -139,6 +147,7 @@ func TestDestroyFailsOnlyForTheStorageThatHasItsSeed(t *testing.T) {
 }
 
 func TestEnsureTemplateFinishesAConversionThatFailedHalfway(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/template", Nth: 1, FailTask: "cfs-lock 'storage-ceph' error: got lock request timeout"})
 		vm, err := w.provisioner().EnsureTemplate(w.ctx, provision.Spec{
@@ -152,6 +161,7 @@ func TestEnsureTemplateFinishesAConversionThatFailedHalfway(t *testing.T) {
 }
 
 func TestDestroyIsNotDoneWhenTheNotesAreReplacedUnderIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vmid := w.ensure(web()).Ref.ID
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks", Nth: 1, Hook: func(proxmoxtest.Request) { w.takeOver(vmid, withoutMark) }})
@@ -161,6 +171,7 @@ func TestDestroyIsNotDoneWhenTheNotesAreReplacedUnderIt(t *testing.T) {
 }
 
 func TestALeftoverCloneDoesNotTakeThePlaceOfAVMThatLostItsMark(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(within(100, 103))
 		vmid := w.ensure(spec).Ref.ID
@@ -177,6 +188,7 @@ func TestALeftoverCloneDoesNotTakeThePlaceOfAVMThatLostItsMark(t *testing.T) {
 }
 
 func TestATokenThatCannotSeeTheBackupsSaysNoGoneDuringARestore(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups, templateInPool), func(w *world) {
 		grants := w.leastGrants()
 		grants[0].Privileges = append(grants[0].Privileges, "VM.Backup") // as in PVEVMAdmin
@@ -194,6 +206,7 @@ func TestATokenThatCannotSeeTheBackupsSaysNoGoneDuringARestore(t *testing.T) {
 }
 
 func TestListNamesAVMThatIsRestoredUnderALock(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		require.NoError(w, w.SetVMConfig(w.ensure(web()).Ref.ID, "lock", "create")) // as from Proxmox Backup Server
 		time.Sleep(time.Minute)
@@ -204,6 +217,7 @@ func TestListNamesAVMThatIsRestoredUnderALock(t *testing.T) {
 }
 
 func TestAVMThatOnlyABackupHasStartedIsNotRunning(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups, func(cfg *proxmoxtest.Config) { cfg.Timing.Tasks["vzdump"] = 5 * time.Minute }), func(w *world) {
 		ref := w.ensure(web(poweredOff)).Ref
 		w.post("/nodes/"+ref.Node+"/vzdump", url.Values{"vmid": {fmt.Sprint(ref.ID)}, "storage": {"vault"}})
@@ -215,6 +229,7 @@ func TestAVMThatOnlyABackupHasStartedIsNotRunning(t *testing.T) {
 }
 
 func TestAVMWithoutTagsIsNotGoneWhileItsNodeIsOffline(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(proxmoxtest.VM{VMID: 105, Node: "pve2", Config: map[string]string{"name": "web-1"}})), func(w *world) {
 		untagged := func() *provision.Provisioner { return provision.New(w.client(), owner, provision.WithoutTags()) }
 		_, err := untagged().Adopt(w.ctx, "web-1", 105)
@@ -228,6 +243,7 @@ func TestAVMWithoutTagsIsNotGoneWhileItsNodeIsOffline(t *testing.T) {
 }
 
 func TestACloneWithATemplatesTagsIsNotTakenForTheTemplate(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := provision.Spec{Name: "base", Source: provision.Blank{}, Disks: []disks.Want{{Slot: "scsi0", Size: disks.GiB}}}
 		template, err := w.provisioner().EnsureTemplate(w.ctx, spec)
@@ -241,6 +257,7 @@ func TestACloneWithATemplatesTagsIsNotTakenForTheTemplate(t *testing.T) {
 }
 
 func TestDestroyWarnsOfASeedOnAStorageThatIsAway(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web())
 		require.NoError(w, w.SetStorageOffline("cephfs", "", true))

@@ -67,11 +67,14 @@ func readEach[I, T any](ctx context.Context, items []I, nodeOf func(I) string, t
 
 func nodeOfRef(ref proxmox.VMRef) string { return ref.Node }
 
+func nodeOfRow(row proxmox.GuestResource) string { return row.Node }
+
 func nodeOfStorage(s proxmox.StorageResource) string { return s.Node }
 
-func (p *Provisioner) readVMs(ctx context.Context, refs []proxmox.VMRef, timeout time.Duration) []reading[*vmRecord] {
+func (p *Provisioner) readGuests(ctx context.Context, l *listing, refs []proxmox.VMRef, timeout time.Duration) []reading[*vmRecord] {
 	return readEach(ctx, refs, nodeOfRef, timeout, func(ctx context.Context, ref proxmox.VMRef) (*vmRecord, error) {
-		return p.readVM(ctx, ref, "")
+		row, _ := l.guest(ref.ID)
+		return p.readRow(ctx, row)
 	})
 }
 
@@ -98,16 +101,16 @@ type sharedRead[T any] struct {
 }
 
 // readShared returns a result that was read after since. A slow read holds up only the calls that need the same.
-func readShared[T any](ctx context.Context, v *inventory, key readKey, since generation, read func() (T, error)) (T, error) {
+func readShared[T any](ctx context.Context, v *clusterReads, key readKey, since generation, read func() (T, error)) (T, error) {
 	return share(ctx, v, key, since, v.now, read)
 }
 
 // readForListing is readShared for a result that also depends on the listing, and so is only as new as that.
-func readForListing[T any](ctx context.Context, v *inventory, key readKey, l *listing, read func() (T, error)) (T, error) {
+func readForListing[T any](ctx context.Context, v *clusterReads, key readKey, l *listing, read func() (T, error)) (T, error) {
 	return share(ctx, v, key, l.began, func() generation { return l.began }, read)
 }
 
-func share[T any](ctx context.Context, v *inventory, key readKey, since generation, asOf func() generation, read func() (T, error)) (value T, err error) {
+func share[T any](ctx context.Context, v *clusterReads, key readKey, since generation, asOf func() generation, read func() (T, error)) (value T, err error) {
 	entry, _ := v.shared.LoadOrStore(typedKey[T](key), &sharedRead[T]{busy: newSemaphore(1)})
 	s := entry.(*sharedRead[T])
 	if err := s.busy.acquire(ctx); err != nil {

@@ -24,7 +24,7 @@ func (v ownedVolume) mayHoldData() bool {
 }
 
 // volumesByOwner lists the disks of all storages. A storage that cannot be listed is passed over.
-func (v *inventory) volumesByOwner(ctx context.Context, l *listing, since generation) (map[int][]ownedVolume, error) {
+func (v *clusterReads) volumesByOwner(ctx context.Context, l *listing, since generation) (map[int][]ownedVolume, error) {
 	return readShared(ctx, v, readKey{kind: "disks"}, since, func() (map[int][]ownedVolume, error) {
 		storages := l.storagesWith(proxmox.ContentImages)
 		lists := readEach(ctx, storages, nodeOfStorage, nodeTimeout, func(ctx context.Context, s proxmox.StorageResource) ([]proxmox.Volume, error) {
@@ -47,7 +47,7 @@ type taskLog struct {
 }
 
 // guestsWithTask asks the log of every online node. It is complete if the caller may see all tasks there.
-func (v *inventory) guestsWithTask(ctx context.Context, l *listing, taskType string) (guests map[int]bool, complete bool, err error) {
+func (v *clusterReads) guestsWithTask(ctx context.Context, l *listing, taskType string) (guests map[int]bool, complete bool, err error) {
 	permissions, err := v.held(ctx)
 	if err != nil {
 		return nil, false, err

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -13,6 +14,7 @@ import (
 type journal struct {
 	p        *Provisioner
 	name     string
+	noun     noun.Noun
 	ref      proxmox.VMRef
 	progress stored.Progress
 	message  string
@@ -41,5 +43,5 @@ func (j *journal) warn(ctx context.Context, format string, args ...any) {
 }
 
 func (j *journal) failure(err error, permanent bool) *Error {
-	return &Error{Name: j.name, Ref: j.ref, Phase: j.phase(), Err: err, permanent: permanent}
+	return &Error{Name: j.name, Ref: j.ref, Phase: j.phase(), Err: err, noun: j.noun, permanent: permanent}
 }

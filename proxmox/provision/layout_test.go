@@ -12,6 +12,7 @@ import (
 )
 
 func TestTheEngineKnowsNothingOfQEMU(t *testing.T) {
+	t.Parallel()
 	qemu := regexp.MustCompile(`VMConfig|\.VMs\.|\bvm(Record|Driver|Kind|Run)\b|\bdesired\b|\bobserved\b|"qm|\.Container\b`)
 	for _, pattern := range []string{"engine*.go", "find*.go", "driver.go", "step.go", "journal.go", "internal/claim/*.go", "internal/retry/*.go"} {
 		files, err := filepath.Glob(pattern)
@@ -28,15 +29,16 @@ func TestTheEngineKnowsNothingOfQEMU(t *testing.T) {
 }
 
 func TestOnlyStepsThatPassTheGateStopOrDestroy(t *testing.T) {
+	t.Parallel()
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	var senders []string
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		if !strings.HasSuffix(file, "_test.go") && regexp.MustCompile(`VMs\.(Stop|Shutdown|Reboot|Reset|Destroy)\(`).Match(text) {
+		if !strings.HasSuffix(file, "_test.go") && regexp.MustCompile(`(VMs|[cC]ontainers|requests\([a-z.]+\))\.(Stop|Shutdown|Reboot|Reset|Destroy)\(`).Match(text) {
 			senders = append(senders, file)
 		}
 	}
-	assert.Equal(t, []string{"vm_destroy.go", "vm_power.go"}, senders, "use powerStep or remove, whose steps have a harm")
+	assert.Equal(t, []string{"ct_requests.go", "vm_destroy.go", "vm_power.go"}, senders, "use powerStep or remove, whose steps have a harm")
 }

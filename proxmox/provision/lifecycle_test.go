@@ -15,6 +15,7 @@ import (
 )
 
 func TestAVMThatWasMigratedIsFollowedAndNotMovedBack(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web(on("pve2")))
 		w.await(w.client().VMs.Migrate(w.ctx, vm.Ref, "pve3", proxmox.MigrateOptions{Online: true}))
@@ -34,6 +35,7 @@ func TestAVMThatWasMigratedIsFollowedAndNotMovedBack(t *testing.T) {
 }
 
 func TestAnOfflineNodeIsNeverTakenToMeanGone(t *testing.T) {
+	t.Parallel()
 	for _, downFor := range []time.Duration{0, 10 * time.Minute} { // the listing forgets names after five minutes
 		inWorld(t, demo(), func(w *world) {
 			w.ensure(web(on("pve3")))
@@ -60,6 +62,7 @@ func TestAnOfflineNodeIsNeverTakenToMeanGone(t *testing.T) {
 }
 
 func TestDestroySparesWhateverTookTheVMID(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.VMID = 100 })
 		w.destroyByHand(w.ensure(spec).Ref)
@@ -75,6 +78,7 @@ func TestDestroySparesWhateverTookTheVMID(t *testing.T) {
 }
 
 func TestVolumesOfOtherVMIDsSurviveChangeAndDestroy(t *testing.T) {
+	t.Parallel()
 	const claim = "ceph:vm-9999-pvc-data"
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Volumes = []proxmoxtest.Volume{{ID: claim, SizeBytes: 1 << 30}} }), func(w *world) {
 		vm := w.ensure(web())
@@ -88,6 +92,7 @@ func TestVolumesOfOtherVMIDsSurviveChangeAndDestroy(t *testing.T) {
 }
 
 func TestAVMThatAnOperatorPutUnderHAIsRestartedAndDestroyedAtHAsPace(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
 		vm := w.ensure(web())
 		require.NoError(w, w.client().HA.EnsureResource(w.ctx, proxmox.HAResource{VMID: vm.Ref.ID}))
@@ -107,6 +112,7 @@ func TestAVMThatAnOperatorPutUnderHAIsRestartedAndDestroyedAtHAsPace(t *testing.
 }
 
 func TestAProtectedVMIsNotEvenStopped(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateHas("protection", "1"), templateHas("machine", "q35")), func(w *world) {
 		w.ensure(web())
 		err := w.provisioner().Destroy(w.ctx, web())
@@ -117,6 +123,7 @@ func TestAProtectedVMIsNotEvenStopped(t *testing.T) {
 }
 
 func TestPowerAndPoolFollowTheSpec(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Pools = []string{"a", "b"} }), func(w *world) {
 		off := func(s *provision.Spec) { s.Power, s.Pool = provision.PowerOff, "a" }
 		assert.Equal(w, proxmox.VMStopped, w.ensure(web(off)).State)
@@ -131,6 +138,7 @@ func TestPowerAndPoolFollowTheSpec(t *testing.T) {
 }
 
 func TestAdoptTakesOverAHandMadeVMAndChangesNothingElse(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		byHand := stranger(100, "legacy")
 		byHand.Config["description"], byHand.Config["tags"] = "do not lose this", "old"
@@ -169,6 +177,7 @@ func TestAdoptTakesOverAHandMadeVMAndChangesNothingElse(t *testing.T) {
 }
 
 func TestAVMThatCannotBeSeenYetIsNotCalledGone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones), func(w *world) {
 		spec := web(within(100, 199))
 		w.killAfter(http.MethodPost, clonePath, spec)
@@ -185,6 +194,7 @@ func TestAVMThatCannotBeSeenYetIsNotCalledGone(t *testing.T) {
 }
 
 func TestAReplacementCanBePlannedWhileTheOldVMExists(t *testing.T) {
+	t.Parallel()
 	newer := proxmoxtest.VM{VMID: 9001, Node: "pve1", Config: map[string]string{"name": "debian-14", "template": "1", "scsi0": "ceph:2"}}
 	inWorld(t, demo(withVMs(newer)), func(w *world) {
 		w.ensure(web(within(100, 100)))
@@ -205,6 +215,7 @@ func TestAReplacementCanBePlannedWhileTheOldVMExists(t *testing.T) {
 }
 
 func TestAVMThatMustExistIsNotMadeAgain(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.MustExist = true })
 		w.ensure(web())
@@ -217,6 +228,7 @@ func TestAVMThatMustExistIsNotMadeAgain(t *testing.T) {
 }
 
 func TestStaleProgressNeverRollsBackAVMThatWasHandedOver(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		p := w.provisioner()
 		var stale provision.Progress
@@ -244,6 +256,7 @@ func TestStaleProgressNeverRollsBackAVMThatWasHandedOver(t *testing.T) {
 }
 
 func TestAStrangerOnADeadNodeDoesNotHoldUpAHealthyVM(t *testing.T) {
+	t.Parallel()
 	other := stranger(100, "a")
 	other.Node = "pve4"
 	inWorld(t, demo(withVMs(other)), func(w *world) {
@@ -258,7 +271,8 @@ func TestAStrangerOnADeadNodeDoesNotHoldUpAHealthyVM(t *testing.T) {
 	})
 }
 
-func TestACloneThatStillWearsItsTemplatesTagsOnADeadNodeIsNotGone(t *testing.T) {
+func TestACloneThatStillHasItsTemplatesTagsOnADeadNodeIsNotGone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateHas("tags", "pvekit1-name-debian-13;pvekit1-owner-prod")), func(w *world) {
 		w.killAfter(http.MethodPost, clonePath, web(on("pve3")))
 		require.NoError(w, w.Idle(w.ctx))
@@ -270,6 +284,7 @@ func TestACloneThatStillWearsItsTemplatesTagsOnADeadNodeIsNotGone(t *testing.T) 
 }
 
 func TestAHibernatedVMIsWokenToBeChanged(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web())
 		w.await(w.client().VMs.Suspend(w.ctx, vm.Ref, proxmox.SuspendOptions{ToDisk: true}))
@@ -283,6 +298,7 @@ func TestAHibernatedVMIsWokenToBeChanged(t *testing.T) {
 }
 
 func TestDestroySaysWhenItCouldNotSearchANodeForSeeds(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(on("pve2"), poweredOff, func(s *provision.Spec) { s.CloudInit.Storage = "local" })
 		w.ensure(spec)
@@ -298,6 +314,7 @@ func TestDestroySaysWhenItCouldNotSearchANodeForSeeds(t *testing.T) {
 }
 
 func TestAStoppedVMCanBeMadeUnderHA(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web(poweredOff, func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }))
 		resource, err := w.client().HA.Resource(w.ctx, vm.Ref.ID)

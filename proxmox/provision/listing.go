@@ -67,9 +67,14 @@ func (l *listing) storageFor(node string, content proxmox.Content) (string, erro
 	return local, nil
 }
 
+// isShared is false for a storage that the caller cannot see.
+func (l *listing) isShared(storage string) bool {
+	return slices.ContainsFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Name == storage && s.Shared })
+}
+
 // storageKey is the same on all nodes for a shared storage, as its lock is.
 func (l *listing) storageKey(node, storage string) string {
-	if slices.ContainsFunc(l.Storages, func(s proxmox.StorageResource) bool { return s.Name == storage && s.Shared }) {
+	if l.isShared(storage) {
 		return storage
 	}
 	return fmt.Sprintf("%s/%s", node, storage)

@@ -31,7 +31,7 @@ func (d decision) firstNode() string {
 func (d *vmDriver) place(ctx context.Context, l *listing) (*decision, error) {
 	early := d.placed
 	d.placed = nil
-	if early != nil && d.p.placer.stillHolds(d.spec.id.Name, l) {
+	if early != nil && d.p.placer.stillHolds(d.spec.key(), l) {
 		return early, nil
 	}
 	decisions, errs := d.p.reserve(ctx, l, []*desired{d.spec})
@@ -50,10 +50,10 @@ func (p *Provisioner) reserve(ctx context.Context, l *listing, specs []*desired)
 		if w, errs[i] = p.placementRequest(ctx, l, g); errs[i] != nil {
 			continue
 		}
-		if pl.stillHolds(g.id.Name, l) {
-			pl.hold(g.id.Name)
+		if pl.stillHolds(g.key(), l) {
+			pl.hold(g.key())
 		} else {
-			pl.release(g.id.Name)
+			pl.release(g.key())
 		}
 		scope.add(g, w)
 		placing, at = append(placing, w), append(at, i)

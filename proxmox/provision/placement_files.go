@@ -10,6 +10,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
 )
@@ -96,7 +97,7 @@ func (p *Provisioner) checkFile(ctx context.Context, w *placementRequest, file d
 	}
 	for _, node := range neededOn {
 		if !slices.Contains(with, node) {
-			w.ruleOut(node, placement.CauseStorage, "does not list %s, which the VM needs", file)
+			w.ruleOut(node, placement.CauseStorage, "does not list %s, which the %s needs", file, noun.Of(w.Container))
 		}
 	}
 	return nil
@@ -104,8 +105,8 @@ func (p *Provisioner) checkFile(ctx context.Context, w *placementRequest, file d
 
 // foundNowhere fails only where the lists prove it. Proxmox leaves out the snippets and disks that the caller may not manage.
 func (w *placementRequest) foundNowhere(file disks.VolumeID, allListed bool) error {
-	if content := contentOf(file); allListed && (content == proxmox.ContentISO || content == proxmox.ContentImport) {
-		return retry.Permanent.Errorf("%w: no node has %s, which the VM needs", proxmox.ErrNotFound, file)
+	if content := contentOf(file); allListed && (content != proxmox.ContentSnippets && content != proxmox.ContentImages) {
+		return retry.Permanent.Errorf("%w: no node has %s, which the %s needs", proxmox.ErrNotFound, file, noun.Of(w.Container))
 	}
 	w.warnings = append(w.warnings, fmt.Sprintf("could not check which nodes have %s: none lists it to this caller", file))
 	return nil
@@ -142,8 +143,10 @@ func holdsFile(listed []disks.VolumeID, file disks.VolumeID) bool {
 
 func contentOf(file disks.VolumeID) proxmox.Content {
 	folder, _, _ := strings.Cut(file.Name(), "/")
-	if content := proxmox.Content(folder); slices.Contains([]proxmox.Content{proxmox.ContentISO, proxmox.ContentSnippets, proxmox.ContentImport}, content) {
+	switch content := proxmox.Content(folder); content {
+	case proxmox.ContentISO, proxmox.ContentSnippets, proxmox.ContentImport, proxmox.ContentContainerTemplate:
 		return content
+	default:
+		return proxmox.ContentImages
 	}
-	return proxmox.ContentImages
 }

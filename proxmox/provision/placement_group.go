@@ -19,33 +19,34 @@ const rivalTimeout = time.Minute
 // isRecent also ends a wait for a time that another host's clock has put far ahead.
 func isRecent(unix int) bool { return time.Since(time.Unix(int64(unix), 0)).Abs() < rivalTimeout }
 
-// standing is how far a member of a group has come.
-type standing int
+// buildState is how far a member of a group has come.
+type buildState int
 
 const (
-	standingBuilding  standing = iota // it has yet to check its rule, so nobody need give way to it
-	standingFinishing                 // it is on its final node, and may have passed its check
-	standingBuilt                     // it is never moved
+	stateBuilding  buildState = iota // it has yet to check its rule, so nobody need give way to it
+	stateFinishing                   // it is on its final node, and may have passed its check
+	stateBuilt                       // it is never moved
 )
 
-func standingOf(m stored.Mark, running bool) standing {
+func buildStateOf(m stored.Mark, running bool) buildState {
 	switch {
 	case m.Built || running:
-		return standingBuilt
+		return stateBuilt
 	case m.Finishing != 0:
-		return standingFinishing
+		return stateFinishing
 	}
-	return standingBuilding
+	return stateBuilding
 }
 
 // member is another VM of the group.
 type member struct {
-	ref      proxmox.VMRef
-	standing standing
+	ref   proxmox.VMRef
+	label string
+	state buildState
 }
 
-// loss says why a half-built VM cannot stay on its node.
-type loss struct {
+// moveReason says why a half-built VM cannot stay on its node.
+type moveReason struct {
 	why   string
 	unfit []placement.Reason // where it must not go either
 }
@@ -76,13 +77,13 @@ func (p *Provisioner) besideGroup(v *view, r placement.Request) placement.Reques
 	if r.Affinity != placement.HardAffinity {
 		return r
 	}
-	furthest := standingFinishing
+	furthest := stateFinishing
 	var nodes []string
 	for _, g := range v.Guests {
 		if g.Group != r.Group || g.Key == r.Key || g.Template {
 			continue
 		}
-		if s := standingOf(v.marks[g.VMID], g.Running || !g.Building); s > furthest {
+		if s := buildStateOf(v.marks[g.VMID], g.Running || !g.Building); s > furthest {
 			furthest, nodes = s, []string{g.Node}
 		} else if s == furthest {
 			nodes = append(nodes, g.Node)
@@ -109,7 +110,7 @@ func (p *Provisioner) awayFrom(l *listing, rules placement.Rules, nodes []string
 
 // checkHardRule stands before the write that marks a VM as built. The VM first notes in its mark that it is finishing,
 // and then reads the others. So of two that finish at once, at least one sees the other, and it is not built while it does.
-func (p *Provisioner) checkHardRule(ctx context.Context, g *desired, s *observed) (action, *loss, error) {
+func (p *Provisioner) checkHardRule(ctx context.Context, g *desired, s *observed) (action, *moveReason, error) {
 	if s.Mark.Finishing == 0 {
 		summary := fmt.Sprintf("check the rule of group %s on %s", g.Placement.Group, s.Ref.Node)
 		return take(markStep(s.vmRecord, PhaseConfiguring, summary, func(m *stored.Mark) {
@@ -124,7 +125,7 @@ func (p *Provisioner) checkHardRule(ctx context.Context, g *desired, s *observed
 	here := func(m member) bool { return p.together(g.Placement, s.Ref.Node, m.ref.Node) }
 	rivals := members
 	if g.affinity() == placement.HardAffinity {
-		if slices.ContainsFunc(members, func(m member) bool { return m.standing == standingBuilt && here(m) }) {
+		if slices.ContainsFunc(members, func(m member) bool { return m.state == stateBuilt && here(m) }) {
 			return action{}, nil, nil
 		}
 		rivals = slices.DeleteFunc(slices.Clone(members), here)
@@ -134,21 +135,21 @@ func (p *Provisioner) checkHardRule(ctx context.Context, g *desired, s *observed
 	}
 
 	rival := rivals[0] // the lowest VMID
-	if i := slices.IndexFunc(rivals, func(m member) bool { return m.standing == standingBuilt }); i >= 0 {
+	if i := slices.IndexFunc(rivals, func(m member) bool { return m.state == stateBuilt }); i >= 0 {
 		rival = rivals[i]
 	}
-	if rival.standing != standingBuilt && rival.ref.ID > s.Ref.ID {
+	if rival.state != stateBuilt && rival.ref.ID > s.Ref.ID {
 		if isRecent(s.Mark.Finishing) {
-			return action{wait: waitFor(PhaseConfiguring, "%s of group %s to move", rival.ref, g.Placement.Group)}, nil, nil
+			return action{wait: waitFor(PhaseConfiguring, "%s of group %s to move", rival.label, g.Placement.Group)}, nil, nil
 		}
 		if len(rivals) < len(members) { // wherever it went, it would be apart from one of them
-			return action{}, nil, fmt.Errorf("%w: group %s must stay together, and its unfinished VMs are apart: ensure or destroy %s",
-				placement.ErrNoFit, g.Placement.Group, rival.ref)
+			return action{}, nil, fmt.Errorf("%w: group %s must stay together, and its unfinished guests are apart: ensure or destroy %s",
+				placement.ErrNoFit, g.Placement.Group, rival.label)
 		}
 	}
-	lost := &loss{why: fmt.Sprintf("%s of group %s was there first", rival.ref, g.Placement.Group)}
+	lost := &moveReason{why: fmt.Sprintf("%s of group %s was there first", rival.label, g.Placement.Group)}
 	if g.affinity() == placement.HardAffinity {
-		lost.why = fmt.Sprintf("group %s is with %s", g.Placement.Group, rival.ref)
+		lost.why = fmt.Sprintf("group %s is with %s", g.Placement.Group, rival.label)
 		lost.unfit = p.awayFrom(l, g.Placement, []string{rival.ref.Node})
 	}
 	return action{}, lost, nil
@@ -162,31 +163,32 @@ func (p *Provisioner) readMembers(ctx context.Context, l *listing, g *desired, s
 	for _, row := range l.Guests {
 		tagged := stored.OwnerTag.Label(row.Tags) == p.owner && stored.GroupTag.Label(row.Tags) == g.Placement.Group
 		switch {
-		case row.VMID == self.ID || row.Container || claim.Undecided(row.Lock):
+		case row.VMID == self.ID || claim.Undecided(row.Lock):
 		case g.affinity() == placement.HardAntiAffinity && !p.together(g.Placement, self.Node, row.Node):
 		case l.offline(row.Node):
 			if tagged && !row.Template {
-				members = append(members, member{row.Ref(), standingBuilt})
+				members = append(members, member{row.Ref(), rowLabel(row), stateBuilt})
 			}
 		case tagged || (!row.Template && p.mayBeOursUntagged(row, scope)):
 			refs = append(refs, row.Ref())
 		}
 	}
-	for i, read := range p.readVMs(ctx, refs, nodeTimeout) {
+	for i, read := range p.readGuests(ctx, l, refs, nodeTimeout) {
 		if read.err != nil {
-			unread = fmt.Errorf("cannot tell whether %s is of group %s: %w", refs[i], g.Placement.Group, read.err)
+			row, _ := l.guest(refs[i].ID)
+			unread = fmt.Errorf("cannot tell whether %s is of group %s: %w", rowLabel(row), g.Placement.Group, read.err)
 			if classify(read.err) != retry.Conflict {
 				unread = retry.Transient.Wrap(unread)
 			}
 			continue
 		}
 		vm, m := read.value, read.value.Mark
-		if !vm.Marked || vm.Template || m.Owner != p.owner || m.Group != g.Placement.Group || m.Name == g.id.Name || m.State == stored.Discarded {
+		if !vm.Marked || vm.Template || m.Owner != p.owner || m.Group != g.Placement.Group || vm.key() == g.key() || m.State == stored.Discarded {
 			continue
 		}
 		row, _ := l.guest(vm.Ref.ID)
-		if s := standingOf(m, row.State == proxmox.VMRunning && m.State == stored.Kept); s != standingBuilding {
-			members = append(members, member{vm.Ref, s})
+		if s := buildStateOf(m, row.State == proxmox.VMRunning && m.State == stored.Kept); s != stateBuilding {
+			members = append(members, member{vm.Ref, vm.Label(), s})
 		}
 	}
 	slices.SortFunc(members, func(a, b member) int { return a.ref.ID - b.ref.ID })

@@ -8,12 +8,14 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
 )
 
 // localParts collects what HA would leave behind, since it moves only a VM's config.
 type localParts struct {
 	cluster             *listing
+	noun                noun.Noun
 	disks, linked, seed []string
 	media               []string
 }
@@ -27,7 +29,7 @@ func (p *localParts) add(to *[]string, name, storage string) {
 func (p *localParts) warnings() (warnings []string) {
 	warn := func(parts []string, format string) {
 		if len(parts) > 0 {
-			warnings = append(warnings, fmt.Sprintf("HA cannot start the VM on another node, as "+format, strings.Join(parts, ", ")))
+			warnings = append(warnings, fmt.Sprintf("HA cannot start the %s on another node, as "+format, p.noun, strings.Join(parts, ", ")))
 		}
 	}
 	warn(p.disks, "its disks are not on shared storage (%s): name a shared storage in Disks, or set up ZFS replication")
@@ -55,7 +57,7 @@ func (g *desired) placementWarnings(l *listing, vm *vmRecord) []string {
 	if g.HA == nil {
 		return nil
 	}
-	p := localParts{cluster: l}
+	p := localParts{cluster: l, noun: g.noun()}
 	seedStays := g.CloudInit == nil || !g.CloudInit.RemoveWhenReady
 	for drive := range vm.config.Disks.All() {
 		volume, isVolume := drive.Volume()
@@ -79,6 +81,9 @@ func (g *desired) placementWarnings(l *listing, vm *vmRecord) []string {
 			p.add(&p.disks, slot, volume.Storage())
 		}
 	}
+	for _, volume := range vm.mountedVolumes() {
+		p.add(&p.disks, volume.Name(), volume.Storage())
+	}
 	return p.warnings()
 }
 
@@ -95,7 +100,7 @@ func (w placementRequest) haWarnings(d placement.Decision, template *vmRecord) [
 	if !w.PreferShared {
 		return nil
 	}
-	p := localParts{cluster: w.cluster}
+	p := localParts{cluster: w.cluster, noun: noun.Of(w.Container)}
 	for _, disk := range d.Disks {
 		var drive disks.Drive
 		inherited := false

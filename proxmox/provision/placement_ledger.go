@@ -25,7 +25,7 @@ const (
 type placer struct {
 	ledger *placement.Ledger
 
-	silent silence
+	silent silentNodes
 
 	placeMu semaphore // guards the fields below, and keeps snapshots in order
 	latest  *listing
@@ -82,7 +82,7 @@ func (p *Provisioner) withLedger(ctx context.Context, l *listing, scope snapshot
 
 // readAgain follows a refusal: whoever adds the missing bridge should not have to wait. It needs placeMu.
 func (pl *placer) readAgain(refused placement.Request) {
-	pl.current, pl.devices.doubted = nil, true
+	pl.current, pl.devices.stale = nil, true
 	if len(refused.Nodes) > 0 || refused.Existing != nil { // it may need the very node that was dead
 		pl.devices = devices{}
 	}

@@ -9,14 +9,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // relocate returns the step that gives a half-built VM another place, or none if the one in its mark is still the best.
-func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOthersWay bool) (action, error) {
+func (d *vmDriver) relocate(ctx context.Context, s *observed, lost moveReason, inOthersWay bool) (action, error) {
 	g := d.spec
 	move, err := d.p.placeAgain(ctx, g, s, lost, inOthersWay, d.p.reserveAgain)
 	if err != nil {
@@ -26,14 +25,10 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 	switch {
 	case leaves && s.Mark.PlacedFor != g.placementFingerprint() && isRecent(s.Mark.PlacedAt):
 		// Two replicas whose specs differ would otherwise send it to and fro, and neither would finish it.
-		d.p.placer.release(g.id.Name)
-		return action{wait: waitFor(PhaseConfiguring, "the process that has just placed %s for another spec", s.Ref)}, nil
+		d.p.placer.release(g.key())
+		return action{wait: waitFor(PhaseConfiguring, "the process that has just placed %s for another spec", s.Label())}, nil
 	case move.discard:
-		nextBoot := s.Mark.Boot
-		if nextBoot <= 1 { // with no count to keep it is removed first, which needs neither a second VMID nor a Progress
-			nextBoot = 0
-		}
-		return take(d.discard(s.vmRecord, nextBoot, lost.why)), nil
+		return take(d.beginAgain(s, lost.why)), nil
 	}
 	old, next := s.Mark, g.withDecision(s.Mark, move.decision)
 	next.Used = old.Used || s.used
@@ -56,7 +51,7 @@ func (d *vmDriver) relocate(ctx context.Context, s *observed, lost loss, inOther
 			e.warn(ctx, "%s", warning)
 		}
 		if inOthersWay {
-			defer d.p.placer.noteMove(g.id.Name)
+			defer d.p.placer.noteMove(g.key())
 		}
 		return e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { *m = next })
 	}
@@ -89,7 +84,7 @@ type decider func(context.Context, *desired, *listing, []placementRequest) (*dec
 
 // placeAgain keeps the VM's node if it can, and else migrates the VM. Where neither works it is made anew, if a new VM
 // would fit or if it is in the way of others.
-func (p *Provisioner) placeAgain(ctx context.Context, g *desired, s *observed, lost loss, inOthersWay bool, decide decider) (move, error) {
+func (p *Provisioner) placeAgain(ctx context.Context, g *desired, s *observed, lost moveReason, inOthersWay bool, decide decider) (move, error) {
 	l, err := p.inventory.listWithStorages(ctx)
 	if err != nil {
 		return move{}, err
@@ -116,6 +111,9 @@ func (p *Provisioner) placeAgain(ctx context.Context, g *desired, s *observed, l
 	if !g.mayDiscard(l, s) || reasonFor(refusal, s.Ref.Node).Cause == placement.CauseOffline {
 		return move{}, refusal
 	}
+	if used, err := (vmKind{p}).showsUse(ctx, s.vmRecord); used || err != nil {
+		return move{}, cmp.Or(err, refusal)
+	}
 	if inOthersWay {
 		return move{discard: true}, nil
 	}
@@ -135,12 +133,11 @@ func (g *desired) mayDiscard(l *listing, s *observed) bool {
 	if slices.Contains(l.storagesUnread, s.Ref.Node) {
 		return false
 	}
-	for drive := range s.config.Disks.All() {
-		volume, _ := drive.Volume()
+	for _, volume := range s.volumes() {
 		away := slices.ContainsFunc(l.Storages, func(row proxmox.StorageResource) bool {
 			return row.Node == s.Ref.Node && row.Name == volume.Storage() && !row.Active
 		})
-		if away || drive.Slot().Bus() == disks.Unused {
+		if away || len(s.unusedVolumes()) > 0 {
 			return false
 		}
 	}
@@ -150,7 +147,7 @@ func (g *desired) mayDiscard(l *listing, s *observed) bool {
 // reserveAgain is the decider of a call that acts.
 func (p *Provisioner) reserveAgain(ctx context.Context, g *desired, l *listing, requests []placementRequest) (d *decision, refusal error) {
 	pl := &p.placer
-	pl.release(g.id.Name)
+	pl.release(g.key())
 	var scope snapshotScope
 	scope.add(g, requests[0])
 	err := p.withLedger(ctx, l, scope, func(v *view) {
@@ -159,7 +156,7 @@ func (p *Provisioner) reserveAgain(ctx context.Context, g *desired, l *listing, 
 			return
 		}
 		pl.noteDecision(d.Decision, v.cluster)
-		pl.bind(g.id.Name, requests[0].Existing.VMID)
+		pl.bind(g.key(), requests[0].Existing.VMID)
 	})
 	return d, cmp.Or(err, refusal)
 }

@@ -27,6 +27,7 @@ func installing(iso disks.VolumeID) func(*provision.Spec) {
 }
 
 func TestAVMGoesWhereItsFilesAre(t *testing.T) {
+	t.Parallel()
 	image, _ := cloudImage()
 	onlyOnPve3 := func(cfg *proxmoxtest.Config) {
 		cfg.Volumes = []proxmoxtest.Volume{
@@ -70,6 +71,7 @@ func TestAVMGoesWhereItsFilesAre(t *testing.T) {
 }
 
 func TestHAGetsSharedStorageOrAWarning(t *testing.T) {
+	t.Parallel()
 	localTemplate := func(cfg *proxmoxtest.Config) {
 		cfg.Storages = append(cfg.Storages, proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS, Content: []string{"images"}})
 		cfg.VMs[0].Config["scsi0"] = "tank:2"
@@ -113,6 +115,7 @@ func TestHAGetsSharedStorageOrAWarning(t *testing.T) {
 }
 
 func TestFirmwareDisksGoBesideTheBootDisk(t *testing.T) {
+	t.Parallel()
 	for _, source := range []func(*provision.Spec){func(*provision.Spec) {}, fromImage, installing("")} {
 		for _, storages := range [][2]string{{"ceph", "local-lvm"}, {"local-lvm", "ceph"}} {
 			inWorld(t, demo(), func(w *world) {
@@ -146,6 +149,7 @@ func armNodes(next http.RoundTripper) http.RoundTripper {
 }
 
 func TestAVMGetsANodeOfItsArchitectureAndASeedThatItCanSee(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		image, _ := cloudImage()
 		w.ServeURL(imageURL, image)
@@ -165,6 +169,7 @@ func TestAVMGetsANodeOfItsArchitectureAndASeedThatItCanSee(t *testing.T) {
 }
 
 func TestThinOvercommitAppliesToSparseZFSOnly(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		for name, sparse := range map[string]string{"thin": "1", "thick": "0"} {
 			require.NoError(w, w.client().Storage.CreateConfig(w.ctx, proxmox.StorageConfig{
@@ -182,6 +187,7 @@ func TestThinOvercommitAppliesToSparseZFSOnly(t *testing.T) {
 }
 
 func TestOthersTroubleCostsPlacementOneTimeoutAtMost(t *testing.T) {
+	t.Parallel()
 	crowded := func(cfg *proxmoxtest.Config) {
 		templatesOn(proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS}, "pve1", "pve2", "pve4")(cfg)
 		for i := range 12 {
@@ -217,6 +223,7 @@ func TestOthersTroubleCostsPlacementOneTimeoutAtMost(t *testing.T) {
 }
 
 func TestANodeWhoseStoragesCannotBeListedHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []proxmoxtest.Fault{{Delay: time.Hour}, {Message: "input/output error"}} {
 		inWorld(t, demo(instant, templateInPool), func(w *world) {
 			fault.Path = "/nodes/pve2/storage"
@@ -232,6 +239,7 @@ func TestANodeWhoseStoragesCannotBeListedHoldsUpNoOther(t *testing.T) {
 }
 
 func TestWithoutTagsAVMIsCountedOnceAndNotPlacedAgain(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(nodesOf16GiB), func(w *world) {
 		p := provision.New(w.client(), owner, provision.WithoutTags())
 		specs := fleet("web", 2, on("pve1"), taking(7))
@@ -248,6 +256,7 @@ func TestWithoutTagsAVMIsCountedOnceAndNotPlacedAgain(t *testing.T) {
 }
 
 func TestRefusalsDoNotMakeOthersWaitForAHungNodeAgain(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(instant), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/pve4/network", Delay: time.Hour})
 		p := w.provisioner()
@@ -261,6 +270,7 @@ func TestRefusalsDoNotMakeOthersWaitForAHungNodeAgain(t *testing.T) {
 }
 
 func TestASlowTemplateHoldsUpOnlyItsOwnClones(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(instant), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/pve1/qemu/9000/pending", Delay: 20 * time.Second})
 		p, done := w.provisioner(), make(chan error)

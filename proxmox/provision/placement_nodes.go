@@ -22,7 +22,7 @@ const (
 // devices is what the listing does not say, and what changes seldom.
 type devices struct {
 	at       time.Time
-	doubted  bool                     // all is to be read again, but for what has timed out
+	stale    bool                     // all is to be read again, but for what has timed out
 	bridges  map[string]bridgeReading // by node
 	mappings reading[[]proxmox.DeviceMapping]
 	storages []proxmox.StorageConfig
@@ -37,10 +37,10 @@ func (d *devices) refresh(ctx context.Context, client *proxmox.Client, l *listin
 	limited, cancel := context.WithTimeout(ctx, nodeTimeout)
 	defer cancel()
 	if d.bridges == nil || time.Since(d.at) > deviceTTL {
-		*d = devices{at: time.Now(), doubted: true, bridges: map[string]bridgeReading{}, guests: map[int]guestReading{}}
+		*d = devices{at: time.Now(), stale: true, bridges: map[string]bridgeReading{}, guests: map[int]guestReading{}}
 	}
-	if d.doubted {
-		d.doubted = false
+	if d.stale {
+		d.stale = false
 		maps.DeleteFunc(d.bridges, func(_ string, r bridgeReading) bool { return !errors.Is(r.err, context.DeadlineExceeded) })
 		maps.DeleteFunc(d.guests, func(_ int, r guestReading) bool { return r.vm != nil })
 		wg.Go(func() { d.mappings.value, d.mappings.err = client.Cluster.PCIMappings(limited) })
@@ -128,7 +128,7 @@ func (l *listing) isLocal(storage string) bool {
 
 // withArch returns the config as the VM's node reads it: without an architecture, a VM has that of its node.
 func (s *observed) withArch(config *proxmox.VMConfig) *proxmox.VMConfig {
-	if config.Extra["arch"] != "" || s.cluster.arch(cmp.Or(s.Mark.Node, s.Ref.Node)) != archARM {
+	if config.Extra["arch"] != "" || s.cluster.arch(s.finalNode()) != archARM {
 		return config
 	}
 	values := config.Values()

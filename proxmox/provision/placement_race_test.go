@@ -100,6 +100,7 @@ func (c groupRace) make(w *world, i int, opts ...proxmox.Option) error {
 }
 
 func TestProcessesThatPlaceAtTheSameInstantKeepAHardRule(t *testing.T) {
+	t.Parallel()
 	seeds := uint64(12)
 	if os.Getenv("PVEKIT_FULL") != "" {
 		seeds = 200
@@ -167,6 +168,7 @@ func (w *world) dieFinishing(spec provision.Spec) {
 }
 
 func TestTheLastCheckOfAHardRuleYieldsToWhatArrivedMeanwhile(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		rivalID   int
 		rivalDies bool
@@ -201,6 +203,7 @@ func TestTheLastCheckOfAHardRuleYieldsToWhatArrivedMeanwhile(t *testing.T) {
 }
 
 func TestALoserThatDiesAtAnyWriteStillEndsApart(t *testing.T) {
+	t.Parallel()
 	for _, noMigration := range []bool{false, true} {
 		for nth, died := 1, true; died && (nth <= 4 || os.Getenv("PVEKIT_FULL") != ""); nth++ {
 			inWorld(t, demo(), func(w *world) {
@@ -227,6 +230,7 @@ func TestALoserThatDiesAtAnyWriteStillEndsApart(t *testing.T) {
 }
 
 func TestAHardRuleWaitsForNoOtherClone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.SetTiming(proxmoxtest.Timing{Tasks: map[string]time.Duration{"qmclone": time.Hour}})
 		w.killAfter(http.MethodPost, clonePath, web(named("slow")))
@@ -238,6 +242,7 @@ func TestAHardRuleWaitsForNoOtherClone(t *testing.T) {
 }
 
 func TestAFleetsDecisionIsDroppedWhenItHasGoneStale(t *testing.T) {
+	t.Parallel()
 	for name, meanwhile := range map[string]func(*world){
 		"a rival of the group": func(w *world) { w.ensure(web(named("rival"), on("pve2"), inGroup(placement.HardAntiAffinity))) },
 		"another's large VM": func(w *world) {
@@ -264,6 +269,7 @@ func TestAFleetsDecisionIsDroppedWhenItHasGoneStale(t *testing.T) {
 }
 
 func TestAnotherOwnersHalfBuiltVMCountsAtItsFinalSizeAndNode(t *testing.T) {
+	t.Parallel()
 	localTemplate := templatesOn(proxmoxtest.Storage{Name: "vg", Type: proxmoxtest.StorageLVM}, "pve1")
 	for _, last := range []string{clonePath, configPath, "/nodes/*/qemu/*/resize"} {
 		for _, pause := range []time.Duration{time.Second, time.Hour} {
@@ -288,6 +294,7 @@ func TestAnotherOwnersHalfBuiltVMCountsAtItsFinalSizeAndNode(t *testing.T) {
 }
 
 func TestOwnersWhoseClonesOverlapDoNotOverfillANode(t *testing.T) {
+	t.Parallel()
 	for _, gap := range []time.Duration{0, 2 * time.Second, 8 * time.Second} {
 		inWorld(t, demo(nodesOf16GiB, slowClones), func(w *world) {
 			var wg sync.WaitGroup

@@ -5,13 +5,13 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -30,7 +30,7 @@ type placementRequest struct {
 
 func newPlacementRequest(l *listing, g *desired) placementRequest {
 	w := placementRequest{spec: g, cluster: l, slots: map[string]disks.Slot{}}
-	w.Request = placement.Request{Key: g.id.Name, Rules: g.Placement, PreferShared: g.HA != nil}
+	w.Request = placement.Request{Key: g.key(), Container: g.isContainer(), Rules: g.Placement, PreferShared: g.HA != nil}
 	if c := g.CloudInit; c != nil && c.delivery().Content() != "" {
 		w.Seed = placement.Seed{Content: placement.Content(c.delivery().Content()), Storage: c.Storage}
 	}
@@ -43,8 +43,12 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 	var template *vmRecord
 	switch source := g.Source.(type) {
 	case Template:
-		w.copies, err = readForListing(ctx, &p.inventory, readKey{kind: "template", name: source.fingerprint()}, l, func() ([]*vmRecord, error) {
-			return p.findTemplates(ctx, l, source)
+		w.copies, err = readForListing(ctx, &p.inventory, readKey{kind: "template", name: fmt.Sprint(source.fingerprint(), source.ExactTags, source.container)}, l, func() ([]*vmRecord, error) {
+			copies, err := p.findTemplates(ctx, l, source)
+			if err != nil {
+				return nil, err
+			}
+			return p.atSnapshot(ctx, source, copies)
 		})
 		if err != nil {
 			return w, err
@@ -54,8 +58,10 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 			w.Clone = cmp.Or(w.Clone, placement.CloneFull)
 		}
 		for _, vm := range w.copies {
-			w.Templates = append(w.Templates, w.source(vm))
+			w.Templates = append(w.Templates, source.asCloned(w.source(vm)))
 		}
+	case Archive:
+		w.addArchive(source)
 	case Blank:
 		if source.ISO != "" {
 			w.Storages = append(w.Storages, placement.StorageNeed{Storage: source.ISO.Storage(), Content: placement.ContentISO})
@@ -71,6 +77,9 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 	if err := w.addConfig(s); err != nil {
 		return w, err
 	}
+	if err := p.addAttachments(ctx, &w); err != nil {
+		return w, err
+	}
 	p.ruleOutProcessors(ctx, &w, s.config)
 	return w, p.checkFiles(ctx, &w, w.copies)
 }
@@ -79,9 +88,10 @@ func (p *Provisioner) placementRequest(ctx context.Context, l *listing, g *desir
 func (p *Provisioner) existingRequest(ctx context.Context, l *listing, g *desired, s *observed) (placementRequest, error) {
 	w := newPlacementRequest(l, g)
 	w.Existing = new(w.source(s.vmRecord))
-	undecided, vm := *s, *s.vmRecord
-	vm.Mark, undecided.vmRecord = stored.Mark{}, &vm
-	if err := w.addConfig(&undecided); err != nil {
+	if err := w.addConfig(s.marked(stored.Mark{})); err != nil {
+		return w, err
+	}
+	if err := p.addAttachments(ctx, &w); err != nil {
 		return w, err
 	}
 	p.ruleOutProcessors(ctx, &w, s.config)
@@ -110,7 +120,8 @@ func (w *placementRequest) addArch() {
 	}
 	for _, n := range w.cluster.Nodes {
 		if has := w.cluster.arch(n.Name); has != arch {
-			w.ruleOut(n.Name, placement.CauseCPU, "is %s, and the VM is taken to be %s: name only such nodes in Placement.Nodes if it is not", has, arch)
+			w.ruleOut(n.Name, placement.CauseCPU, "is %s, and the %s is taken to be %s: name only such nodes in Placement.Nodes if it is not",
+				has, noun.Of(w.Container), arch)
 		}
 	}
 }
@@ -133,25 +144,33 @@ func (w *placementRequest) addImage(image Image) {
 	if image.Volume != "" {
 		w.imports = append(w.imports, image.Volume)
 	}
-	if image.Storage != "" {
-		w.Storages = append(w.Storages, placement.StorageNeed{Storage: image.Storage, Content: placement.ContentImport})
+	w.needStorage(image.Storage, proxmox.ContentImport)
+}
+
+// needStorage needs the named storage, or else any, for a kind of file.
+func (w *placementRequest) needStorage(storage string, content proxmox.Content) {
+	if storage != "" {
+		w.Storages = append(w.Storages, placement.StorageNeed{Storage: storage, Content: placement.Content(content)})
 		return
 	}
 	online := w.cluster.onlineNodes()
 	without := slices.DeleteFunc(slices.Clone(online), func(node string) bool {
-		_, err := w.cluster.storageFor(node, proxmox.ContentImport)
+		_, err := w.cluster.storageFor(node, content)
 		return err == nil
 	})
-	if len(without) == len(online) { // the image's own error says how to add one
+	if len(without) == len(online) { // the file's own error says how to add one
 		return
 	}
 	for _, node := range without {
-		w.ruleOut(node, placement.CauseStorage, "has no active storage for import content that the token can see")
+		w.ruleOut(node, placement.CauseStorage, "has no active storage for %s content that the token can see", content)
 	}
 }
 
 // predict is the observed state that the claim will leave, as far as it can be known.
 func (g *desired) predict(l *listing, template *vmRecord, m stored.Mark) (*observed, error) {
+	if g.isContainer() {
+		return g.predictContainer(l, template, m)
+	}
 	s := &observed{vmRecord: &vmRecord{Guest: claim.Guest{Mark: m, Pool: g.Pool}}, cluster: l, status: proxmox.VMStatus{State: proxmox.VMStopped}}
 	if _, imported := g.Source.(Image); imported {
 		s.image = "storage:import/image.raw"
@@ -171,6 +190,9 @@ func (g *desired) predict(l *listing, template *vmRecord, m stored.Mark) (*obser
 }
 
 func (w *placementRequest) addDisks(g *desired, s *observed) error {
+	if g.isContainer() {
+		return w.addMounts(g, s)
+	}
 	wants := g.wants(s)
 	_, hasBootDisk := s.config.Disks.Boot()
 	hasBootDisk = hasBootDisk || slices.ContainsFunc(wants, func(want disks.Want) bool { return want.Slot == g.firstDiskSlot() })
@@ -218,7 +240,7 @@ func (w *placementRequest) addHardware(g *desired, config *proxmox.VMConfig) err
 
 	if c := g.CloudInit; c != nil && c.Network != nil {
 		for i, device := range c.Network.Interfaces {
-			if _, ok := config.NICs[i]; !ok && device.MAC == nil {
+			if _, ok := config.NICs[i]; !ok && device.MAC == nil && device.MatchName == "" {
 				return retry.Permanent.Errorf("%w: CloudInit.Network.Interfaces[%d] has no MAC, and the VM would have no net%[2]d: add it to NICs",
 					proxmox.ErrInvalid, i)
 			}
@@ -285,12 +307,13 @@ func sourceOf(m *vmRecord) placement.Source {
 				Name: string(drive.Slot()), Storage: volume.Storage(), SizeBytes: int64(bytes),
 				Copied: kind == disks.KindCloudInit || drive.Slot() == tpmSlot, Linked: kind == disks.KindLinkedClone,
 			}
-			if extension := path.Ext(volume.Name()); extension == ".qcow2" || extension == ".vmdk" {
-				v.Format = extension[1:]
+			if format := formatOf(volume); format != disks.FormatRaw {
+				v.Format = string(format)
 			}
 			source.Volumes = append(source.Volumes, v)
 		}
 	}
+	m.addMountsTo(&source)
 	for _, device := range m.config.PCI {
 		source.LocalDevices = source.LocalDevices || device.Host != ""
 	}

@@ -10,7 +10,6 @@ import (
 	"strconv"
 
 	"github.com/pvekit/pvekit/placement"
-	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -33,12 +32,12 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 		return action{}, nil
 	}
 	if why := g.whyPlaceAnew(s); why != "" {
-		if next, err := d.relocate(ctx, s, loss{why: why}, false); next != (action{}) || err != nil {
+		if next, err := d.relocate(ctx, s, moveReason{why: why}, false); next != (action{}) || err != nil {
 			return next, err
 		}
 	}
 	if s.Mark.State == stored.New {
-		if p.placer.hasJustMoved(g.id.Name) {
+		if p.placer.hasJustMoved(g.key()) {
 			return action{wait: waitFor(PhaseConfiguring, "others that may have chosen %s too", s.finalNode())}, nil
 		}
 		lost, w, err := p.checkRoom(ctx, g, s)
@@ -60,13 +59,13 @@ func (d *vmDriver) reviewPlace(ctx context.Context, s *observed) (action, error)
 	return action{wait: waitFor(PhaseConfiguring, "another look at group %s", g.Placement.Group)}, nil
 }
 
-// foreseePlace is reviewPlace for a dry run: it gives the observed VM the mark that it would get, and reserves nothing.
+// predictPlace is reviewPlace for a dry run: it gives the observed VM the mark that it would get, and reserves nothing.
 // For a VM that would be made anew, it returns the change that says so.
-func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed) (discard Plan, err error) {
+func (p *Provisioner) predictPlace(ctx context.Context, g *desired, s *observed) (discard Plan, err error) {
 	if s.Mark.Built {
 		return nil, nil
 	}
-	if err := cmp.Or(g.foreseeImport(s), p.observe(ctx, g, s)); err != nil {
+	if err := cmp.Or(g.predictImport(s), p.observe(ctx, g, s)); err != nil {
 		return nil, err
 	}
 	s.vmRecord = new(*s.vmRecord)
@@ -78,12 +77,12 @@ func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed)
 	if why == "" || !g.mayMove(s) {
 		return nil, nil
 	}
-	move, err := p.placeAgain(ctx, g, s, loss{}, false, p.tryOut)
+	move, err := p.placeAgain(ctx, g, s, moveReason{}, false, p.tryOut)
 	switch {
 	case err != nil:
 		return nil, err
 	case move.discard:
-		return Plan{{Field: "Placement", Description: fmt.Sprintf("discard the half-built %s, since %s", s.Ref, why), Impact: InPlace}}, nil
+		return Plan{{Field: "Placement", Description: fmt.Sprintf("discard the half-built %s, since %s", s.Label(), why), Impact: InPlace}}, nil
 	}
 	s.Mark = g.withDecision(s.Mark, move.decision)
 	return nil, nil
@@ -92,7 +91,7 @@ func (p *Provisioner) foreseePlace(ctx context.Context, g *desired, s *observed)
 // takesAnotherImage reports a VM that has nothing of its source yet, as after a download with a wrong checksum.
 func (g *desired) takesAnotherImage(s *observed) bool {
 	_, imported := g.Source.(Image)
-	if !imported || s.Mark.Built || g.hasSameSource(s) || s.config.Template {
+	if !imported || s.Mark.Built || s.Mark.Adopted() || g.hasSameSource(s) || s.config.Template {
 		return false
 	}
 	return len(slices.Collect(s.config.Disks.All())) == 0
@@ -126,17 +125,15 @@ func (g *desired) whyPlaceAnew(s *observed) string {
 		return node + " is not allowed"
 	case node != s.Ref.Node && (!row.Online || row.Maintenance):
 		return node + " is out of service"
-	case node != s.Ref.Node && m.Storage != "" && !l.takes(node, m.Storage, proxmox.ContentImages):
+	case node != s.Ref.Node && m.Storage != "" && !l.takes(node, m.Storage, g.diskContent()):
 		return m.Storage + " takes no disks on " + node
 	}
 	if c := g.CloudInit; c != nil && c.delivery().Content() != "" && m.SeedStorage != "" && !l.takes(node, m.SeedStorage, c.delivery().Content()) {
 		return m.SeedStorage + " takes no seed on " + node
 	}
 	for _, slot := range slices.Sorted(maps.Keys(m.DiskStorage)) {
-		drive, _ := s.config.Disks.Get(slot)
-		volume, _ := drive.Volume()
 		storage := m.DiskStorage[slot]
-		if arrived := node == s.Ref.Node && volume.Storage() == storage; !arrived && !l.takes(node, storage, proxmox.ContentImages) {
+		if arrived := node == s.Ref.Node && s.storageAt(slot) == storage; !arrived && !l.takes(node, storage, g.diskContent()) {
 			return storage + " takes no disks on " + node
 		}
 	}
@@ -162,21 +159,21 @@ func (g *desired) placementFingerprint() string {
 	if c := g.CloudInit; c != nil {
 		parts = append(parts, string(c.delivery().Content()), c.Storage)
 	}
-	return stored.Fingerprint(parts...)
+	return stored.Fingerprint(append(parts, g.attachmentsFingerprint()...)...)
 }
 
 // checkRoom looks whether a VM that has just been made still fits. A clone shows nothing of itself until it ends, so
 // another process may have chosen the same node meanwhile. Of two that are both new, the higher VMID gives way. The
 // lower waits to see that, since the higher may have made its check before the lower showed.
-func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*loss, *wait, error) {
-	if !s.Mark.SizeIsPlausible() || g.op == opEnsureTemplate || p.placer.undisturbed(g.id.Name, s.Ref.ID, s.cluster) {
+func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*moveReason, *wait, error) {
+	if !s.Mark.SizeIsPlausible() || g.op == opEnsureTemplate || p.placer.undisturbed(g.key(), s.Ref.ID, s.cluster) {
 		return nil, nil, nil
 	}
 	config := s.config.Clone()
 	if err := config.Overlay(g.config); err != nil {
 		return nil, nil, err
 	}
-	w := placementRequest{Request: placement.Request{Key: g.id.Name, Rules: g.Placement, PCIMappings: pciMappings(config)}}
+	w := placementRequest{Request: placement.Request{Key: g.key(), Rules: g.Placement, PCIMappings: pciMappings(config)}}
 	w.CPUs, w.MemoryMiB = size(config)
 	w.Nodes, w.ExcludeNodes = []string{s.finalNode()}, nil
 	var scope snapshotScope
@@ -191,7 +188,7 @@ func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*
 		return nil, nil, err
 	}
 	v.Guests = slices.DeleteFunc(v.Guests, func(other placement.Guest) bool {
-		return other.VMID == s.Ref.ID || other.Key == g.id.Name
+		return other.VMID == s.Ref.ID || other.Key == g.key()
 	})
 	lost := p.lackOfRoom(g, s, v, w.Request)
 	if lost == nil {
@@ -202,13 +199,13 @@ func (p *Provisioner) checkRoom(ctx context.Context, g *desired, s *observed) (*
 		return m.State == stored.New && other.VMID > s.Ref.ID && isRecent(m.PlacedAt)
 	})
 	if p.lackOfRoom(g, s, v, w.Request) == nil {
-		return nil, waitFor(PhaseConfiguring, "another new VM to leave %s", s.finalNode()), nil
+		return nil, waitFor(PhaseConfiguring, "another new guest to leave %s", s.finalNode()), nil
 	}
 	return lost, nil, nil
 }
 
 // lackOfRoom returns why a VM does not fit on its node beside the guests of the view, or nil.
-func (p *Provisioner) lackOfRoom(g *desired, s *observed, v *view, w placement.Request) *loss {
+func (p *Provisioner) lackOfRoom(g *desired, s *observed, v *view, w placement.Request) *moveReason {
 	if g.affinity() == placement.HardAffinity && !slices.ContainsFunc(v.Guests, func(other placement.Guest) bool {
 		return other.Group == w.Group && !other.Building
 	}) {
@@ -221,7 +218,7 @@ func (p *Provisioner) lackOfRoom(g *desired, s *observed, v *view, w placement.R
 	if !slices.Contains([]placement.Cause{placement.CauseMemory, placement.CauseCPU, placement.CausePCI, placement.CauseAffinity}, reason.Cause) {
 		return nil
 	}
-	return &loss{why: "it no longer fits on " + reason.String()}
+	return &moveReason{why: "it no longer fits on " + reason.String()}
 }
 
 // reasonFor is zero unless the error is a refusal.

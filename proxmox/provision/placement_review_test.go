@@ -68,6 +68,7 @@ func specChanges() []specChange {
 }
 
 func TestAHalfBuiltVMIsFinishedWhateverItsSpecHasBecome(t *testing.T) {
+	t.Parallel()
 	same := func(*proxmoxtest.Config) {}
 	localCopies := func(kind proxmoxtest.StorageType, nodes ...int) func(*proxmoxtest.Config) {
 		return func(cfg *proxmoxtest.Config) {
@@ -142,6 +143,7 @@ func finishAfterChange(t *testing.T, start layout, change specChange, nth int) (
 }
 
 func TestAnUploadedISOGoesWhenTheSpecTurnsToSnippets(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.killAfter(http.MethodPost, uploadPath, web())
 		require.NoError(w, w.Idle(w.ctx))
@@ -151,6 +153,7 @@ func TestAnUploadedISOGoesWhenTheSpecTurnsToSnippets(t *testing.T) {
 }
 
 func TestAHalfBuiltVMWhosePlaceIsGoneGetsAnother(t *testing.T) {
+	t.Parallel()
 	for name, trouble := range map[string]func(*world) error{
 		"its node":           func(w *world) error { return w.SetNodeDown("pve2", true) },
 		"its seed's storage": func(w *world) error { return w.SetStorageOffline("local", "pve2", true) },
@@ -172,10 +175,16 @@ func TestAHalfBuiltVMWhosePlaceIsGoneGetsAnother(t *testing.T) {
 }
 
 func TestAHalfBuiltVMThatSomeoneHasUsedIsNeverMadeAnew(t *testing.T) {
+	t.Parallel()
 	copies := templatesOn(proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS}, "pve1", "pve2")
 	for name, use := range map[string]func(*world, proxmox.VMRef, *provision.Spec){
 		"it runs":       func(w *world, ref proxmox.VMRef, _ *provision.Spec) { w.await(w.client().VMs.Start(w.ctx, ref)) },
 		"it must exist": func(_ *world, _ proxmox.VMRef, s *provision.Spec) { s.MustExist = true },
+		"it ran a moment ago": func(w *world, ref proxmox.VMRef, _ *provision.Spec) {
+			time.Sleep(time.Minute)
+			w.await(w.client().VMs.Start(w.ctx, ref))
+			w.stopByHand(ref)
+		},
 		"it has a snapshot": func(w *world, ref proxmox.VMRef, _ *provision.Spec) {
 			w.await(w.client().Snapshots.Create(w.ctx, ref, "mine", proxmox.SnapshotOptions{}))
 		},
@@ -195,6 +204,7 @@ func TestAHalfBuiltVMThatSomeoneHasUsedIsNeverMadeAnew(t *testing.T) {
 }
 
 func TestAVMWhoseImageNeverCameTakesTheCorrectedOne(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		image, _ := cloudImage()
 		w.ServeURL(imageURL, image)

@@ -7,13 +7,13 @@ import (
 	"github.com/pvekit/pvekit/proxmox"
 )
 
-// silence remembers the VMs and nodes that did not answer, so that the next placement need not wait for them too.
-type silence struct {
+// silentNodes remembers the VMs and nodes that did not answer, so that the next placement need not wait for them too.
+type silentNodes struct {
 	mu    sync.Mutex
 	since map[proxmox.VMRef]time.Time
 }
 
-func (s *silence) note(ref proxmox.VMRef, err error) {
+func (s *silentNodes) note(ref proxmox.VMRef, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
@@ -27,7 +27,7 @@ func (s *silence) note(ref proxmox.VMRef, err error) {
 }
 
 // split sorts out those that were silent a moment ago.
-func (s *silence) split(refs []proxmox.VMRef) (answering, silent []proxmox.VMRef) {
+func (s *silentNodes) split(refs []proxmox.VMRef) (answering, silent []proxmox.VMRef) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, ref := range refs {

@@ -14,14 +14,17 @@ import (
 
 const defaultMemoryMiB = 512
 
-// Snapshot reads the cluster for package placement. This owner's VMs have their name as Key, and their group. A
+// Snapshot reads the cluster for package placement. This owner's VMs have their name as Key, and its containers "ct:"
+// and their name. Both have their group. A
 // half-built VM of any owner has its final node and size.
 //
 // It takes three requests, one for each node's bridges, and one or two for each VM that may be half built: a new one,
 // or a stopped one that a provisioner may have made. So it does not know which PCI devices other VMs hold. ZFS storage
 // adds one, a lack of Datastore.Audit one for each node, and [WithoutTags] one for each VM. A node that does not answer
 // counts as offline.
-func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) {
+func (p *Provisioner) Snapshot(ctx context.Context) (_ placement.Snapshot, err error) {
+	ctx, end := p.startPlainCall(ctx, "Snapshot", "")
+	defer end(&err)
 	if p.err != nil {
 		return placement.Snapshot{}, p.err
 	}
@@ -31,6 +34,9 @@ func (p *Provisioner) Snapshot(ctx context.Context) (placement.Snapshot, error) 
 	}
 	return p.snapshot(ctx, l, new(devices), snapshotScope{groups: p.untagged})
 }
+
+// Policy returns that of [WithPolicy], to go with a [Provisioner.Snapshot].
+func (p *Provisioner) Policy() placement.Policy { return p.policy }
 
 // snapshotScope is what a snapshot is taken for.
 type snapshotScope struct {
@@ -82,19 +88,21 @@ func (p *Provisioner) view(ctx context.Context, l *listing, known *devices, f sn
 	v := &view{cluster: l, scope: f, marks: map[int]stored.Mark{}}
 	v.Guests = make([]placement.Guest, len(l.Guests))
 	templates := templateShapes(l)
+	untouched := p.untouchedGuests(ctx, l, f, templates)
 	var refs []proxmox.VMRef
 	var at []int
 	for i, row := range l.Guests {
 		g := &v.Guests[i]
 		*g = p.listedGuest(row)
-		if row.Container || claim.Undecided(row.Lock) || l.offline(row.Node) || known.dead(row.Node) {
+		g.CPUs = countedCPUs(l, row)
+		if claim.Undecided(row.Lock) || l.offline(row.Node) || known.dead(row.Node) {
 			continue
 		}
 		if g.Key != "" && f.reserved != nil && f.reserved(g.Key) {
 			continue
 		}
-		holdsDevices := f.pci && !row.Template && known.mapsDevicesOn(row.Node) // only a config says which
-		if !holdsDevices && !g.Building && !p.hidesItsPlace(row, f, templates) {
+		holdsDevices := f.pci && !row.Template && !row.Container && known.mapsDevicesOn(row.Node) // only a config says which
+		if !holdsDevices && !g.Building && (!p.hidesItsPlace(row, f, templates) || untouched[row.VMID]) {
 			continue
 		}
 		if settled, ok := known.guests[row.VMID]; ok && !holdsDevices && settled.is(row) {
@@ -148,10 +156,32 @@ func (p *Provisioner) hidesItsPlace(row proxmox.GuestResource, f snapshotScope, 
 	case row.Template:
 		return false
 	case row.State == proxmox.VMRunning:
-		endsReservation := p.untagged && f.reserved != nil && f.reserved(stored.Normalise(row.Name))
+		endsReservation := p.untagged && f.reserved != nil && f.reserved(guestKey(stored.Normalise(row.Name), row.Container))
 		return endsReservation || (f.groups && p.mayBeOursUntagged(row, f))
 	}
 	return p.untagged || stored.NameTag.Label(row.Tags) != "" || f.inRange(row.VMID) || templates[shape{row.CPUs, row.MemoryBytes}]
+}
+
+// untouchedGuests spares a snapshot the reading of a crowd of stopped VMs without tags: those that the cluster log does
+// not name. One of them may be a clone that nobody has configured yet, which checks its own room before it goes on.
+func (p *Provisioner) untouchedGuests(ctx context.Context, l *listing, f snapshotScope, templates map[shape]bool) map[int]bool {
+	untouched := map[int]bool{}
+	for _, row := range l.Guests {
+		if row.State == proxmox.VMStopped && stored.NameTag.Label(row.Tags) == "" && p.hidesItsPlace(row, f, templates) {
+			untouched[row.VMID] = true
+		}
+	}
+	if len(untouched) <= maxUnaccounted || p.untagged || f.groups {
+		return nil
+	}
+	named := p.inventory.guestsInLog(ctx, l.began)
+	if named == nil {
+		return nil
+	}
+	for vmid := range named {
+		delete(untouched, vmid)
+	}
+	return untouched
 }
 
 func (p *Provisioner) mayBeOursUntagged(row proxmox.GuestResource, f snapshotScope) bool {
@@ -169,7 +199,7 @@ func (p *Provisioner) listedGuest(row proxmox.GuestResource) placement.Guest {
 			// A fresh clone has its template's tags, and a reused VMID its predecessor's name and figures.
 			g.Building = !row.Template
 		} else {
-			g.Key, g.Group = id.Name, stored.GroupTag.Label(row.Tags)
+			g.Key, g.Group = guestKey(id.Name, row.Container), stored.GroupTag.Label(row.Tags)
 		}
 	}
 	return g
@@ -183,12 +213,12 @@ type guestReading struct {
 }
 
 func (p *Provisioner) readGuest(ctx context.Context, row proxmox.GuestResource) (r guestReading, err error) {
-	if r.vm, err = p.readVM(ctx, row.Ref(), ""); err != nil {
+	if r.vm, err = p.readRow(ctx, row); err != nil {
 		return r, err
 	}
 	// Another owner's VM stops counting as half built some seconds before the listing shows that it runs.
 	if m := r.vm.Mark; r.vm.Marked && m.Built && m.Owner != p.owner && row.State == proxmox.VMStopped {
-		status, err := p.client.VMs.Status(ctx, row.Ref())
+		status, err := r.vm.requests(p.client).Status(ctx, row.Ref())
 		r.running = err == nil && status.State != proxmox.VMStopped
 	}
 	return r, nil
@@ -207,7 +237,7 @@ func (r guestReading) is(row proxmox.GuestResource) bool {
 }
 
 func (p *Provisioner) refine(v *view, g *placement.Guest, r guestReading) {
-	if r.vm == nil {
+	if r.vm == nil || (r.vm.isContainer() && !r.vm.Marked) {
 		return
 	}
 	config, m := r.vm.config, r.vm.Mark
@@ -228,7 +258,7 @@ func (p *Provisioner) refine(v *view, g *placement.Guest, r guestReading) {
 	}
 	v.marks[g.VMID] = m
 	if m.Owner == p.owner {
-		g.Key, g.Group, g.Building = m.Name, m.Group, !m.Built
+		g.Key, g.Group, g.Building = r.vm.key(), m.Group, !m.Built
 	}
 }
 

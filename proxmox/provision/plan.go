@@ -17,7 +17,7 @@ type Impact string
 const (
 	InPlace          Impact = "in place"
 	NeedsRestart     Impact = "needs a restart"   // of a VM that runs; see [Spec].AllowRestart
-	NeedsReplacement Impact = "needs replacement" // Ensure refuses it: destroy the VM first
+	NeedsReplacement Impact = "needs replacement" // see [Spec].Replacement
 )
 
 // Change is one difference between a VM and its spec.
@@ -73,7 +73,8 @@ func planOf(steps []step) Plan {
 // the first change has the field "Name", and its node and VMID are those that it would get now.
 //
 // What Ensure would fail on is the same error here, such as a misspelt bridge or a disk that would have to shrink.
-// Only a change that needs a restart or a replacement is none: it has that [Impact].
+// Only a change that needs a restart or a replacement is none: it has that [Impact]. If the spec allows the replacement,
+// the making of the successor follows in the plan.
 func (p *Provisioner) Plan(ctx context.Context, spec Spec) (Plan, error) {
 	return p.plan(ctx, spec, opEnsure, vmRun.plan)
 }
@@ -86,7 +87,9 @@ func (p *Provisioner) PlanNew(ctx context.Context, spec Spec) (Plan, error) {
 
 func (p *Provisioner) plan(
 	ctx context.Context, spec Spec, op operation, plan func(vmRun, context.Context, *candidates[*vmRecord]) (Plan, error),
-) (Plan, error) {
+) (_ Plan, err error) {
+	ctx, end := p.startPlainCall(ctx, "Plan", spec.Name)
+	defer end(&err)
 	g, err := p.check(spec, op)
 	if err != nil {
 		return nil, err
@@ -110,19 +113,35 @@ func (r vmRun) plan(ctx context.Context, c *candidates[*vmRecord]) (Plan, error)
 	if err := c.refusal(r.target); err != nil {
 		return nil, err
 	}
-	if len(c.Live) == 0 {
-		return r.planCreation(ctx, c)
+	g, reasons, err := r.predictGuest(ctx, c)
+	var plan Plan
+	switch {
+	case err != nil:
+		return nil, err
+	case g != nil:
+		plan, err = r.planChanges(ctx, c, c.record(*g))
+	case len(reasons) > 0:
+		plan, err = r.planGuest(ctx, c)
+	default:
+		plan, err = r.planCreation(ctx, c)
 	}
-	s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
-	r.ref = s.Ref
-	if discard, err := r.p.foreseePlace(ctx, r.vm.spec, s); err != nil {
+	return append(reasons, plan...), err
+}
+
+func (r vmRun) planChanges(ctx context.Context, c *candidates[*vmRecord], vm *vmRecord) (Plan, error) {
+	s := &observed{vmRecord: vm, cluster: c.cluster}
+	if discard, err := r.p.predictPlace(ctx, r.vm.spec, s); err != nil {
 		return nil, err
 	} else if discard != nil {
 		made, err := r.planCreation(ctx, c)
 		return append(discard, made...), err
 	}
 	dry, err := r.p.dryRunExisting(ctx, r.vm.spec, s)
-	return planOf(dry.steps), cmp.Or(err, dry.err())
+	plan := planOf(dry.steps)
+	if plan.Impact() != NeedsReplacement {
+		plan = append(plan, r.vm.spec.removalOnceReady(s)...)
+	}
+	return plan, cmp.Or(err, dry.err())
 }
 
 func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
@@ -132,6 +151,11 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	for _, ours := range c.Ours() {
 		c.vacated = append(c.vacated, ours.Ref.ID)
 	}
+	return r.planGuest(ctx, c)
+}
+
+// planGuest plans a new VM beside those that are not vacated.
+func (r vmRun) planGuest(ctx context.Context, c *candidates[*vmRecord]) (Plan, error) {
 	g := r.vm.spec
 	l, err := r.p.inventory.withStorages(ctx, c.cluster)
 	if err != nil {
@@ -145,10 +169,10 @@ func (r vmRun) planCreation(ctx context.Context, c *candidates[*vmRecord]) (Plan
 	if err != nil {
 		return nil, err
 	}
-	vm, dry, err := r.p.dryRunSafest(ctx, g, l, at, r.target.newMark(vmid, 1), r.p.placeUnreserved)
+	vm, dry, err := r.p.dryRunSafest(ctx, g, l, at, c.markFor(r.target.newMark(vmid, 1)), r.p.placeUnreserved)
 	if err != nil {
 		return nil, err
 	}
-	made := Change{Field: "Name", Description: creation(vm.at.Decision, vmid), Impact: InPlace}
+	made := Change{Field: "Name", Description: g.creation(vm.at.Decision, vmid), Impact: InPlace}
 	return append(Plan{made}, planOf(dry.steps)...), dry.err()
 }

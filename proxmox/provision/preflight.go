@@ -11,6 +11,7 @@ import (
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -22,7 +23,9 @@ func (p *Provisioner) Preflight(ctx context.Context, specs ...Spec) (Report, err
 	return p.preflight(ctx, opEnsure, specs)
 }
 
-func (p *Provisioner) preflight(ctx context.Context, op operation, specs []Spec) (Report, error) {
+func (p *Provisioner) preflight(ctx context.Context, op operation, specs []Spec) (_ Report, err error) {
+	ctx, end := p.startPlainCall(ctx, "Preflight", "")
+	defer end(&err)
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -44,7 +47,10 @@ func (p *Provisioner) preflight(ctx context.Context, op operation, specs []Spec)
 		}
 	}
 	if _, err := placement.PlaceAll(f.snapshot, p.policy, f.fitting); err != nil {
-		f.add(Finding{Topic: TopicCapacity, Message: "each VM fits, but not all of them: " + err.Error()})
+		f.add(Finding{Topic: TopicCapacity, Message: fmt.Sprintf("each %s fits, but not all of them: %v", noun.Of(f.onlyContainers()), err)})
+	}
+	if err := f.checkAddresses(ctx); err != nil {
+		return nil, err
 	}
 	f.checkPrivileges()
 	return f.report, f.checkNodes(ctx)
@@ -59,6 +65,7 @@ type preflight struct {
 	permissions proxmox.Permissions
 
 	names   map[stored.Identity]bool
+	specs   []*desired
 	scope   snapshotScope
 	unmade  []unmadeVM
 	fitting []placement.Request
@@ -69,9 +76,9 @@ type preflight struct {
 // unmadeVM is the spec of a VM that does not exist, as far as it has been checked.
 type unmadeVM struct {
 	g       *desired
-	vmid    int
+	mark    stored.Mark // with its VMID, and what it takes over
 	request placementRequest
-	sound   bool // nothing is wrong with the spec or its source
+	valid   bool // nothing is wrong with the spec or its source
 }
 
 func (p *Provisioner) newPreflight(ctx context.Context) (f *preflight, err error) {
@@ -127,16 +134,17 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec, op operation) erro
 		f.fail(g, TopicSpec, "%s: %s", fault.Field, fault.Problem)
 	}
 	f.checkUserData(g)
+	f.specs = append(f.specs, g)
 
-	vm := unmadeVM{g: g, sound: len(fieldErrors) == 0}
-	if vm.sound {
+	vm := unmadeVM{g: g, mark: g.target().newMark(0, 1), valid: len(fieldErrors) == 0}
+	if vm.valid {
 		settled, err := f.find(ctx, &vm)
 		if settled || err != nil {
 			return err
 		}
 	}
 	w, err := f.p.placementRequest(ctx, f.cluster, g)
-	if err != nil && vm.sound {
+	if err != nil && vm.valid {
 		if err := f.note(g, TopicSource, err); err != nil {
 			return err
 		}
@@ -145,7 +153,7 @@ func (f *preflight) checkSpec(ctx context.Context, spec Spec, op operation) erro
 		bare, copies := *g, w.copies
 		bare.Source = Blank{}
 		w, _ = f.p.placementRequest(ctx, f.cluster, &bare)
-		w.copies, vm.sound = copies, false
+		w.copies, vm.valid = copies, false
 	}
 	vm.request = w
 	f.scope.add(g, w)
@@ -170,9 +178,13 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 	if err := c.refusal(r.target); err != nil {
 		return len(c.Live) > 0 || vm.g.MustExist, f.note(vm.g, TopicVM, err)
 	}
-	if len(c.Live) > 0 {
-		s := &observed{vmRecord: c.record(c.Live[0]), cluster: c.cluster}
-		discard, err := f.p.foreseePlace(ctx, vm.g, s)
+	existing, _, err := r.predictGuest(ctx, c)
+	if err != nil {
+		return true, f.note(vm.g, TopicVM, err)
+	}
+	if existing != nil {
+		s := &observed{vmRecord: c.record(*existing), cluster: c.cluster}
+		discard, err := f.p.predictPlace(ctx, vm.g, s)
 		if err != nil {
 			return true, f.note(vm.g, TopicCapacity, err)
 		}
@@ -181,7 +193,8 @@ func (f *preflight) find(ctx context.Context, vm *unmadeVM) (settled bool, err e
 		}
 		c.vacated = append(c.vacated, s.Ref.ID)
 	}
-	vm.vmid, err = r.chooseID(ctx, c)
+	vmid, err := r.chooseID(ctx, c)
+	vm.mark = c.markFor(r.target.newMark(vmid, 1))
 	return false, f.note(vm.g, TopicVM, err)
 }
 
@@ -191,6 +204,7 @@ func (f *preflight) checkExisting(ctx context.Context, g *desired, s *observed) 
 	if err == nil {
 		_, err = g.checkDisruption(s, dry.steps)
 	}
+	dry.problems = append(dry.problems, g.firewallProblems(ctx, new(f.p.newFactReader(false)))...)
 	for _, warning := range g.placementWarnings(f.cluster, s.vmRecord) {
 		dry.problems = append(dry.problems, placementWarning(warning))
 	}
@@ -199,9 +213,9 @@ func (f *preflight) checkExisting(ctx context.Context, g *desired, s *observed) 
 
 func (f *preflight) checkNew(ctx context.Context, vm unmadeVM) error {
 	g, w := vm.g, vm.request
-	d, placed := f.checkPlacement(g, w, vm.sound)
+	d, placed := f.checkPlacement(g, w, vm.valid)
 	f.needs.add(g, w, d, f.version, f.cluster)
-	mark := g.target().newMark(vm.vmid, 1)
+	mark := vm.mark
 	if placed {
 		_, dry, err := f.p.dryRunSafest(ctx, g, f.cluster, w.toDecision(d), mark, f.p.placeUnreserved)
 		return f.addDryRun(g, dry, err)
@@ -215,18 +229,19 @@ func (f *preflight) checkNew(ctx context.Context, vm unmadeVM) error {
 }
 
 func (f *preflight) checkUserData(g *desired) {
-	if g.CloudInit == nil || len(g.CloudInit.UserData) == 0 {
+	if g.CloudInit == nil {
 		return
 	}
-	for _, finding := range cloudinit.Lint(g.CloudInit.UserData) {
+	for _, finding := range g.lintSeed() {
 		f.add(Finding{Name: g.Name, Topic: TopicUserData, Message: finding.String(), Severity: finding.Severity})
 	}
 }
 
 // checkPlacement asks about each storage and bridge by itself first, since a refusal names only the first thing that
 // is wrong with a node. The decision is Ensure's only if nothing had to be left out for it.
-func (f *preflight) checkPlacement(g *desired, w placementRequest, sound bool) (d placement.Decision, whole bool) {
+func (f *preflight) checkPlacement(g *desired, w placementRequest, valid bool) (d placement.Decision, whole bool) {
 	r, before := w.Request, len(f.report)
+	r.Bridges, r.Storages, r.Disks = slices.Clone(r.Bridges), slices.Clone(r.Storages), slices.Clone(r.Disks) // the caller reads w again
 	r.Bridges = slices.DeleteFunc(slices.Compact(r.Bridges), func(bridge string) bool {
 		return f.lacks(g, TopicBridge, "the bridge "+bridge, "", func(n placement.Node) bool {
 			return n.BridgesUnknown || slices.Contains(n.Bridges, bridge)
@@ -234,7 +249,7 @@ func (f *preflight) checkPlacement(g *desired, w placementRequest, sound bool) (
 	})
 	r.Storages = slices.DeleteFunc(r.Storages, func(need placement.StorageNeed) bool { return f.lacksStorage(g, need) })
 	for i, disk := range r.Disks {
-		if disk.Storage != "" && f.lacksStorage(g, placement.StorageNeed{Storage: disk.Storage, Content: placement.ContentImages}) {
+		if disk.Storage != "" && f.lacksStorage(g, placement.StorageNeed{Storage: disk.Storage, Content: placement.Content(g.diskContent())}) {
 			r.Disks[i].Storage = ""
 		}
 	}
@@ -245,12 +260,12 @@ func (f *preflight) checkPlacement(g *desired, w placementRequest, sound bool) (
 		f.lacksStorage(g, placement.StorageNeed{Content: placement.ContentImport})
 	}
 
-	whole = sound && len(f.report) == before
+	whole = valid && len(f.report) == before
 	d, err := placement.Place(f.snapshot, f.p.policy, r)
 	switch {
 	case err == nil && !slices.ContainsFunc(f.fitting, func(other placement.Request) bool { return other.Key == r.Key }):
 		f.fitting = append(f.fitting, r)
-	case errors.Is(err, placement.ErrNoFit), err != nil && sound: // the faults of a spec have been reported
+	case errors.Is(err, placement.ErrNoFit), err != nil && valid: // the faults of a spec have been reported
 		f.fail(g, TopicCapacity, "%v", err)
 	}
 	return d, whole && err == nil
@@ -284,9 +299,13 @@ func (f *preflight) checkNodes(ctx context.Context) error {
 	if status, err := f.p.client.Cluster.Status(ctx); err == nil && !status.Quorate { // not every caller may ask
 		f.add(Finding{Topic: TopicNode, Message: "the cluster has no quorum, so nothing can be written"})
 	}
+	onlyContainers := f.onlyContainers()
 	for _, node := range f.snapshot.Nodes {
-		message := node.Name + " is offline, and gets no VMs"
+		message := fmt.Sprintf("%s is offline, and gets no %ss", node.Name, noun.Of(onlyContainers))
 		if node.Online {
+			if onlyContainers { // for which nothing is uploaded
+				continue
+			}
 			reach, err := f.p.client.Nodes.Reach(ctx, node.Name)
 			if err != nil {
 				return err
@@ -299,4 +318,8 @@ func (f *preflight) checkNodes(ctx context.Context) error {
 		f.add(Finding{Topic: TopicNode, Message: message, Severity: cloudinit.SeverityWarning})
 	}
 	return nil
+}
+
+func (f *preflight) onlyContainers() bool {
+	return len(f.specs) > 0 && !slices.ContainsFunc(f.specs, func(g *desired) bool { return !g.isContainer() })
 }

@@ -12,6 +12,7 @@ import (
 )
 
 func TestPreflightListsEverythingInOneGoAndWritesNothing(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withVMs(stranger(100, "taken")), func(cfg *proxmoxtest.Config) { cfg.Version = proxmoxtest.Version84 }), func(w *world) {
 		report, err := w.provisioner().Preflight(w.ctx, web())
 		require.NoError(w, err)
@@ -49,6 +50,7 @@ func TestPreflightListsEverythingInOneGoAndWritesNothing(t *testing.T) {
 }
 
 func TestPreflightSeesThatVMsFitAloneButNotTogether(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		report, err := w.provisioner().Preflight(w.ctx, fleet("big", 5, func(s *provision.Spec) { s.MemoryMiB = 200 << 10 })...)
 		require.NoError(w, err)

@@ -59,6 +59,10 @@ func (n needs) add(g *desired, w placementRequest, d placement.Decision, version
 	for _, want := range g.Disks {
 		n.onStorage(want.Storage, "Datastore.AllocateSpace")
 	}
+	n.addAttachments(g)
+	if g.Address != nil && !g.Address.OwnerOnly {
+		n.on("/vms", "VM.Audit")
+	}
 	for _, bridge := range w.Bridges {
 		n.on(bridgePrefix+bridge, "SDN.Use")
 	}
@@ -81,6 +85,8 @@ func (n needs) add(g *desired, w placementRequest, d placement.Decision, version
 	switch source := g.Source.(type) {
 	case Blank:
 		n.onStorage(source.ISO.Storage(), "Datastore.AllocateSpace")
+	case Archive:
+		n.addArchive(g, source, d.Node, version, l)
 	case Image:
 		storage, _ := l.storageFor(d.Node, proxmox.ContentImport) // its absence is a finding of its own
 		n.onStorage(cmp.Or(source.Storage, storage), "Datastore.AllocateSpace")
@@ -94,6 +100,9 @@ func (n needs) add(g *desired, w placementRequest, d placement.Decision, version
 }
 
 func (g *desired) vmPrivileges(version proxmox.Version) []string {
+	if g.isContainer() {
+		return containerPrivileges()
+	}
 	privileges := []string{
 		"VM.Allocate", "VM.Audit", "VM.PowerMgmt", "VM.Config.CDROM", "VM.Config.CPU", "VM.Config.Disk", "VM.Config.HWType",
 		"VM.Config.Memory", "VM.Config.Network", "VM.Config.Options",

@@ -45,6 +45,7 @@ func (w *world) token(grants []proxmoxtest.Grant) proxmox.Option {
 }
 
 func TestATokenLimitedToOnePoolDoesTheWholeLifeCycle(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(templateInPool, withVMs(stranger(100, "a"), stranger(101, "b"), stranger(103, "c"))), func(w *world) {
 		token := w.token(w.leastGrants())
 		spec := web(inPool, within(100, 103), func(s *provision.Spec) { s.Ready.CloudInit, s.CloudInit.RemoveWhenReady = true, true })
@@ -80,6 +81,7 @@ func TestATokenLimitedToOnePoolDoesTheWholeLifeCycle(t *testing.T) {
 }
 
 func TestAPoolsTokenAwaitsItsOwnInvisibleClone(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(templateInPool, slowClones), func(w *world) {
 		token := w.token(w.leastGrants())
 		w.killAfter(http.MethodPost, clonePath, web(inPool), token)
@@ -90,7 +92,25 @@ func TestAPoolsTokenAwaitsItsOwnInvisibleClone(t *testing.T) {
 	})
 }
 
+func TestARivalsCloneThatJoinsThePoolAfterTheListingIsNotMovedThere(t *testing.T) {
+	t.Parallel()
+	onBothVersions(t, demo(templateInPool, slowClones), func(w *world) {
+		token := w.token(append(w.leastGrants(),
+			proxmoxtest.Grant{Path: "/vms", Privileges: []string{"VM.Audit"}},
+			proxmoxtest.Grant{Path: "/pool/ci", Privileges: []string{"Pool.Audit"}}))
+		w.killAfter(http.MethodPost, clonePath, web(inPool), token)
+		w.AddFault(proxmoxtest.Fault{Method: http.MethodGet, Path: "/cluster/resources", Nth: 1, After: true, Hook: func(proxmoxtest.Request) {
+			assert.NoError(w, w.Idle(w.ctx))
+		}})
+		vm, err := w.provisioner(token).Ensure(w.ctx, web(inPool))
+		require.NoError(w, err)
+		assert.Equal(w, []string{"ci", "ci"}, []string{vm.Pool, w.only().Pool})
+		assert.Equal(w, 1, w.count(http.MethodPost, clonePath))
+	})
+}
+
 func TestRivalsWithDifferentPoolTokensEndWithOneVM(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool, slowClones), func(w *world) {
 		w.killAfter(http.MethodPost, clonePath, web(inPool), w.token(w.leastGrants())) // its task is hidden from the other
 		vm, err := w.provisioner(w.token(w.leastGrants())).Ensure(w.ctx, web(inPool))
@@ -102,6 +122,7 @@ func TestRivalsWithDifferentPoolTokensEndWithOneVM(t *testing.T) {
 }
 
 func TestAPoolsTokenWaitsForItsTasksWithoutSysAudit(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool, slowClones), func(w *world) {
 		p := provision.New(w.client(w.token(w.leastGrants())), owner, provision.WithConcurrency(12), provision.WithStorageLimit(12))
 		w.requireOneOfEach([][]provision.Result{p.EnsureAll(w.ctx, fleet("web", 12, inPool))}, 12)
@@ -110,6 +131,7 @@ func TestAPoolsTokenWaitsForItsTasksWithoutSysAudit(t *testing.T) {
 }
 
 func TestALockThatNoVisibleTaskExplainsIsWaitedForOnlySoLong(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool), func(w *world) {
 		p := w.provisioner(w.token(w.leastGrants()))
 		vm, err := p.Ensure(w.ctx, web(inPool))
@@ -123,6 +145,7 @@ func TestALockThatNoVisibleTaskExplainsIsWaitedForOnlySoLong(t *testing.T) {
 }
 
 func TestPreflightNamesEachPrivilegeThatIsLeftOut(t *testing.T) {
+	t.Parallel()
 	onBothVersions(t, demo(templateInPool), func(w *world) {
 		spec := web(inPool, func(s *provision.Spec) {
 			s.Ready.CloudInit, s.Disks[0].Storage, s.CloudInit.Storage = true, "ceph", "cephfs"
@@ -140,6 +163,7 @@ func TestPreflightNamesEachPrivilegeThatIsLeftOut(t *testing.T) {
 }
 
 func TestPreflightsCommandsGrantWhatIsNeeded(t *testing.T) {
+	t.Parallel()
 	command := regexp.MustCompile(`^pveum role add \S+ --privs (\S+) && pveum acl modify '(\S+)' `)
 	onBothVersions(t, demo(), func(w *world) {
 		grants := []proxmoxtest.Grant{{Path: "/", Role: "PVEAuditor"}}
@@ -164,6 +188,7 @@ func TestPreflightsCommandsGrantWhatIsNeeded(t *testing.T) {
 }
 
 func TestATokenThatCouldNotSeeItsCloneMakesNone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		grants := w.leastGrants()
 		grants[0] = proxmoxtest.Grant{Path: "/vms", Privileges: []string{"VM.Allocate"}}
@@ -175,6 +200,7 @@ func TestATokenThatCouldNotSeeItsCloneMakesNone(t *testing.T) {
 }
 
 func TestAFailedPollOfAnInvisibleCloneMakesNoSecond(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool, func(c *proxmoxtest.Config) { c.Timing.Tasks = map[string]time.Duration{"qmclone": time.Minute} }), func(w *world) {
 		token := w.token(w.leastGrants())
 		w.killAfter(http.MethodPost, clonePath, web(inPool), token)
@@ -188,10 +214,60 @@ func TestAFailedPollOfAnInvisibleCloneMakesNoSecond(t *testing.T) {
 }
 
 func TestALongBackupThatTheTokenCannotSeeIsNoPermanentFailure(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool), func(w *world) {
 		require.NoError(w, w.SetVMConfig(w.ensure(web(inPool)).Ref.ID, "lock", "backup"))
 		err := w.provisioner(w.token(w.leastGrants())).Destroy(w.ctx, web())
 		assert.ErrorContains(w, err, "cannot see")
 		assert.False(w, provision.IsPermanent(err))
 	})
+}
+
+func TestPreflightAsksOnlyForTheBridgeThatTwoNICsShare(t *testing.T) {
+	t.Parallel()
+	inWorld(t, demo(templateInPool), func(w *world) {
+		spec := web(inPool, func(s *provision.Spec) { s.NICs = map[int]proxmox.NIC{0: {Bridge: "vmbr0"}, 1: {Bridge: "vmbr0"}} })
+		report, err := w.provisioner(w.token(w.leastGrants())).Preflight(w.ctx, spec)
+		require.NoError(w, err)
+		assert.True(w, report.OK(), report)
+		assert.NotContains(w, report.String(), "privilege:")
+	})
+}
+
+func TestANICWithoutABridgeTakesRootOnVersion8(t *testing.T) {
+	t.Parallel()
+	behindNAT := proxmoxtest.VM{VMID: 9100, Node: "pve1", Config: map[string]string{
+		"name": "behind-nat", "template": "1", "scsi0": "ceph:1", "net0": "virtio",
+	}}
+	for name, edit := range map[string]specEdit{
+		"in the spec":     func(s *provision.Spec) { s.NICs = map[int]proxmox.NIC{1: {Model: proxmox.NICE1000}} },
+		"in the template": func(s *provision.Spec) { s.Source = provision.Template{Name: "behind-nat"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			const warning = "a NIC without a bridge"
+			spec := web(poweredOff, edit)
+			on := func(v proxmoxtest.Version) proxmoxtest.Config {
+				return demo(withVMs(behindNAT), func(cfg *proxmoxtest.Config) { cfg.Version = v })
+			}
+			inWorld(t, on(proxmoxtest.Version84), func(w *world) {
+				report, err := w.provisioner().Preflight(w.ctx, spec)
+				require.NoError(w, err)
+				assert.Contains(w, report.String(), warning)
+				_, err = w.provisioner().Ensure(w.ctx, spec)
+				require.ErrorIs(w, err, proxmox.ErrRootOnly)
+				assert.ErrorContains(w, err, "give the NIC a bridge")
+				assert.True(w, provision.IsPermanent(err))
+			})
+			inWorld(t, on(proxmoxtest.Version84), func(w *world) {
+				require.NoError(w, w.AddUser(proxmoxtest.User{Name: "root@pam", Password: "secret"}))
+				_, err := w.provisioner(proxmox.WithPassword("root@pam", "secret")).Ensure(w.ctx, spec)
+				require.NoError(w, err)
+				assert.NotContains(w, w.warnings(), warning)
+			})
+			inWorld(t, on(proxmoxtest.Version91), func(w *world) {
+				w.ensure(spec)
+				assert.NotContains(w, w.warnings(), warning)
+			})
+		})
+	}
 }

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/guest"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -28,16 +30,20 @@ type Provisioner struct {
 	untagged     bool
 	events       func(context.Context, Event)
 	eventMu      semaphore
+	hooks        []Hooks
 
-	inventory    inventory
+	inventory    clusterReads
 	placer       placer
 	uploadMu     semaphore // for images, so that a fleet sends each once
 	uploads      sync.Map  // file and place to *backgroundUpload
 	imageSums    sync.Map  // path to summedFile
 	configs      configScan
 	thin         thinPools
-	lastSeen     sync.Map // name to VMID; it says where to look, and proves nothing
-	storageSlots sync.Map // storage to semaphore
+	guests       *guest.Poller // for the calls that do not block
+	pollsAgain   atomic.Bool   // a call has come back to a guest, so the caller keeps this provisioner
+	lastSeen     sync.Map      // name to VMID; it says where to look, and proves nothing
+	turns        sync.Map      // what one call does at a time, to semaphore
+	storageSlots sync.Map      // storage to semaphore
 }
 
 // SnippetWriter puts a snippet file where a node finds it, which the API cannot do. Package snippets has one. Writing
@@ -89,10 +95,13 @@ func New(client *proxmox.Client, owner string, opts ...Option) *Provisioner {
 	}
 	p.inventory.init(client)
 	p.configs.init()
+	p.guests = guest.NewPoller(client)
 	err := p.placer.init(p.policy)
 	switch {
 	case client == nil:
 		p.err = fmt.Errorf("%w: the provisioner has no client", proxmox.ErrInvalid)
+	case p.inventory.cache.Client() != client:
+		p.err = fmt.Errorf("%w: the provisioner's inventory was made with another client, which may see other guests", proxmox.ErrInvalid)
 	case p.owner == "" || len(p.owner) > maxLabel:
 		p.err = fmt.Errorf("%w: the provisioner's owner needs 1 to %d bytes", proxmox.ErrInvalid, maxLabel)
 	case p.concurrency < 1 || p.storageLimit < 1:

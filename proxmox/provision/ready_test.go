@@ -32,6 +32,7 @@ func recreating(times int) func(*provision.Spec) {
 }
 
 func TestAFailedBootIsReportedLongBeforeTheTimeout(t *testing.T) {
+	t.Parallel()
 	for outcome, cause := range map[proxmoxtest.GuestOutcome]guest.Cause{
 		proxmoxtest.GuestRuncmdFailed: guest.CauseCloudInit, proxmoxtest.GuestInitramfs: guest.CauseInitramfs,
 	} {
@@ -53,6 +54,7 @@ func TestAFailedBootIsReportedLongBeforeTheTimeout(t *testing.T) {
 }
 
 func TestReconcileGivesUpByTheVMsUptimeEvenWithoutProgress(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent)), func(w *world) {
 		spec := web(recreating(0), func(s *provision.Spec) { s.Ready.Timeout = 3 * time.Second })
 		_, err := w.reconcile((*provision.Provisioner).Reconcile, spec, false)
@@ -63,6 +65,7 @@ func TestReconcileGivesUpByTheVMsUptimeEvenWithoutProgress(t *testing.T) {
 }
 
 func TestAFailedFirstBootIsRecreatedABoundedNumberOfTimes(t *testing.T) {
+	t.Parallel()
 	ensure := func(w *world, spec provision.Spec) error {
 		_, err := w.provisioner().Ensure(w.ctx, spec)
 		return err
@@ -101,6 +104,7 @@ func TestAFailedFirstBootIsRecreatedABoundedNumberOfTimes(t *testing.T) {
 }
 
 func TestAVMThatMayBeInUseIsNeverRecreated(t *testing.T) {
+	t.Parallel()
 	unseeded := func(s *provision.Spec) { s.CloudInit = nil }
 	for name, handOver := range map[string]func(*world){
 		"it has been ready": func(w *world) {
@@ -132,6 +136,7 @@ func TestAVMThatMayBeInUseIsNeverRecreated(t *testing.T) {
 }
 
 func TestAConditionThatCannotBeToldIsAnErrorAndNoReasonToRecreate(t *testing.T) {
+	t.Parallel()
 	for outcome, want := range map[proxmoxtest.GuestOutcome]error{
 		proxmoxtest.GuestAgentBlocked: guest.ErrCannotTell, proxmoxtest.GuestIOError: guest.ErrHalted,
 	} {
@@ -144,6 +149,7 @@ func TestAConditionThatCannotBeToldIsAnErrorAndNoReasonToRecreate(t *testing.T) 
 }
 
 func TestProgressStopsChangingWhileNothingHappens(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestStillRunning)), func(w *world) {
 		for _, spec := range []provision.Spec{web(recreating(0)), web(named("huge"), func(s *provision.Spec) { s.MemoryMiB = 1 << 20 })} {
 			p := w.provisioner()
@@ -160,6 +166,7 @@ func TestProgressStopsChangingWhileNothingHappens(t *testing.T) {
 }
 
 func TestAGuestThatCouldNotBeToldIsNotRecreatedForALaterMissedPing(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestAgentBlocked)), func(w *world) {
 		vm, err := w.provisioner().Ensure(w.ctx, web(recreating(1)))
 		require.ErrorIs(w, err, guest.ErrCannotTell) // the guest is healthy and goes into use
@@ -173,6 +180,7 @@ func TestAGuestThatCouldNotBeToldIsNotRecreatedForALaterMissedPing(t *testing.T)
 }
 
 func TestRecreatingAtAFixedIDWaitsForProgressThatCanCountIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed)), func(w *world) {
 		p := w.provisioner()
 		for range 40 {
@@ -187,6 +195,7 @@ func TestRecreatingAtAFixedIDWaitsForProgressThatCanCountIt(t *testing.T) {
 }
 
 func TestAVMThatWasBuiltStoppedIsNotReadyUntilItMeetsItsConditions(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestInitramfs)), func(w *world) {
 		w.ensure(web(recreating(0), poweredOff))
 		_, err := w.provisioner().Ensure(w.ctx, web(recreating(0)))
@@ -198,6 +207,7 @@ func TestAVMThatWasBuiltStoppedIsNotReadyUntilItMeetsItsConditions(t *testing.T)
 }
 
 func TestAVMThatIsHaltedIsNoSuccessEvenWithoutConditions(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestIOError)), func(w *world) {
 		_, _ = w.provisioner().Ensure(w.ctx, web())
 		time.Sleep(time.Minute)

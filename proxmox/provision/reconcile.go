@@ -16,7 +16,10 @@ type Progress string
 // Status is where one step has left a VM.
 type Status struct {
 	// Phase is [PhaseDone] when nothing is left to do.
-	Phase   Phase
+	Phase Phase
+	// Reason is one stable word for a Kubernetes condition, and is never empty: the error's [Reason], "Waiting",
+	// or the phase, such as "Creating" or "Done".
+	Reason  string
 	Message string // the step, the wait or the error, for people
 	// RetryAfter is when to call again. It is zero only when the phase is done or the error is permanent.
 	RetryAfter time.Duration
@@ -41,23 +44,36 @@ func (p *Provisioner) ReconcileDestroy(ctx context.Context, spec Spec, progress 
 func (p *Provisioner) reconcile(ctx context.Context, spec Spec, op operation, progress Progress) (Status, error) {
 	g, err := p.check(spec, op)
 	if err != nil {
-		return Status{Phase: PhaseLocating, Message: err.Error(), Progress: progress}, err
+		return refusedStatus(err, progress)
 	}
 	r := p.newVMRun(g, progress)
+	r.usesCache = r.target.op == opEnsure
+	if !g.Ready.IsZero() { // a check reaches into the guest, so the VMID must still be this VM's
+		ctx = FreshGuest(ctx)
+	}
 	status, err := r.reconcileOnce(ctx)
+	p.inventory.noteStatus(r.target.key, status, err)
 	status.VM = r.describe(status.Phase == PhaseDone)
-	switch {
-	case IsPermanent(err):
-		status.RetryAfter = 0
-		p.placer.release(g.id.Name)
-	case err != nil && classify(err) == retry.Later:
-		status.RetryAfter = retry.LaterPause
-		p.placer.release(g.id.Name)
-	case status.Phase != PhaseDone:
-		status.RetryAfter = max(status.RetryAfter, retry.ShortestPause)
-		fallthrough
-	default:
-		p.placer.expireLater(g.id.Name)
+	status.RetryAfter = retryAfter(status, err)
+	if IsPermanent(err) || mustWaitLong(err) {
+		p.placer.release(g.key())
+	} else {
+		p.placer.expireLater(g.key())
 	}
 	return status, err
 }
+
+// retryAfter is when the caller of a single pass is to come back.
+func retryAfter(status Status, err error) time.Duration {
+	switch {
+	case IsPermanent(err):
+		return 0
+	case mustWaitLong(err):
+		return retry.LaterPause
+	case status.Phase != PhaseDone:
+		return max(status.RetryAfter, retry.ShortestPause)
+	}
+	return status.RetryAfter
+}
+
+func mustWaitLong(err error) bool { return err != nil && classify(err) == retry.Later }

@@ -34,6 +34,7 @@ func (w *world) failsToStartWith(cores string) {
 }
 
 func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
+	t.Parallel()
 	spec := web(restartingFor(4), func(s *provision.Spec) { s.Disks[0].Options.Cache, s.Disks[0].Size = disks.CacheNone, 30*disks.GiB })
 	reconcile := func(keepProgress bool) func(*world) error {
 		return func(w *world) (err error) {
@@ -87,6 +88,7 @@ func TestAVMRunsOnItsOldConfigAfterAChangeThatFails(t *testing.T) {
 }
 
 func TestAVMRunsAgainAfterTheServerRefusesTheChange(t *testing.T) {
+	t.Parallel()
 	for _, underHA := range []*proxmox.HAResource{nil, {}} {
 		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
 			ha := func(s *provision.Spec) { s.HA = underHA }
@@ -105,6 +107,7 @@ func TestAVMRunsAgainAfterTheServerRefusesTheChange(t *testing.T) {
 }
 
 func TestTwoSpecsDoNotRestartAVMWithoutEnd(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		var err error
@@ -123,11 +126,13 @@ func TestTwoSpecsDoNotRestartAVMWithoutEnd(t *testing.T) {
 }
 
 func TestAFailedHotPlugGivesTheServersError(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.ensure(web())
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPut, Path: configPath, FailHotplug: "no free PCI slot"})
 		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) { s.NICs = map[int]proxmox.NIC{1: {Bridge: "vmbr0"}} }))
 		assert.ErrorContains(w, err, "no free PCI slot")
+		assert.ErrorIs(w, err, proxmox.ErrHotplugFailed)
 		assert.False(w, provision.IsPermanent(err))
 		assert.NotErrorIs(w, err, provision.ErrNeedsRestart)
 		w.requireTidy()
@@ -135,6 +140,7 @@ func TestAFailedHotPlugGivesTheServersError(t *testing.T) {
 }
 
 func TestHAIsAskedAgainWhenItHasForgottenAStop(t *testing.T) {
+	t.Parallel()
 	for offset := range 10 {
 		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
 			w.ensure(web(func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }))
@@ -147,6 +153,7 @@ func TestHAIsAskedAgainWhenItHasForgottenAStop(t *testing.T) {
 }
 
 func TestAVMUnderDisarmedHAIsSettled(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(func(s *provision.Spec) { s.HA = &proxmox.HAResource{} })
 		w.ensure(spec)
@@ -157,6 +164,7 @@ func TestAVMUnderDisarmedHAIsSettled(t *testing.T) {
 }
 
 func TestAStoppedVMNeedsNoRestartWhileItIsBackedUp(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		ref := w.ensure(web(poweredOff)).Ref
 		w.SetTiming(proxmoxtest.Timing{Task: time.Second, Tasks: map[string]time.Duration{"vzdump": time.Minute}})
@@ -169,6 +177,7 @@ func TestAStoppedVMNeedsNoRestartWhileItIsBackedUp(t *testing.T) {
 const shutdownPath = "/nodes/*/qemu/*/status/shutdown"
 
 func TestAVMIsPutBackWhereverAnEarlierCallDied(t *testing.T) {
+	t.Parallel()
 	spec := web(restartingFor(4))
 	killAfterSetting := func(w *world, cores string) {
 		ctx, p, kill := w.mortal()
@@ -207,6 +216,7 @@ func TestAVMIsPutBackWhereverAnEarlierCallDied(t *testing.T) {
 }
 
 func TestPuttingBackKeepsWhatAnOperatorHasSetSince(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		w.killAfter(http.MethodPost, shutdownPath, web(restartingFor(4)))
@@ -220,6 +230,7 @@ func TestPuttingBackKeepsWhatAnOperatorHasSetSince(t *testing.T) {
 }
 
 func TestAVMIsPutBackWhenItsShutdownEndsBetweenTwoReads(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 		cfg.Timing.Tasks = map[string]time.Duration{"qmshutdown": 5 * time.Second}
 	}), func(w *world) {
@@ -236,6 +247,7 @@ func TestAVMIsPutBackWhenItsShutdownEndsBetweenTwoReads(t *testing.T) {
 }
 
 func TestAnErrorAfterTheStartDoesNotSayThatTheOldConfigIsBack(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: "/cluster/ha/resources", Status: http.StatusForbidden, Message: "Permission check failed"})
@@ -272,6 +284,7 @@ func clockBehind(by time.Duration) proxmox.Option {
 }
 
 func TestHAIsAwaitedByTheClustersClock(t *testing.T) {
+	t.Parallel()
 	for offset := range 3 {
 		inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
 			ha := func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }
@@ -286,6 +299,7 @@ func TestHAIsAwaitedByTheClustersClock(t *testing.T) {
 }
 
 func TestAVMIsPutBackAfterHAHasFailedToStartIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) { cfg.Timing.HA = 10 * time.Second }), func(w *world) {
 		ha := func(s *provision.Spec) { s.HA = &proxmox.HAResource{} }
 		ref := w.ensure(web(ha)).Ref

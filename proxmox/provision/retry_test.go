@@ -22,6 +22,7 @@ import (
 )
 
 func TestTroubleThatPassesIsRiddenOutWhateverItsWords(t *testing.T) {
+	t.Parallel()
 	for name, fault := range map[string]proxmoxtest.Fault{
 		"every request": {Message: "something new"},
 		"a write":       {Path: startPath, Message: "something new"},
@@ -40,6 +41,7 @@ func TestTroubleThatPassesIsRiddenOutWhateverItsWords(t *testing.T) {
 }
 
 func TestAClusterThatCannotBeReadIsNeverAPermanentFailure(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: uploadPath, Nth: 1, After: true, Hook: func(proxmoxtest.Request) {
 			w.AddFault(proxmoxtest.Fault{Message: "something new"})
@@ -53,6 +55,7 @@ func TestAClusterThatCannotBeReadIsNeverAPermanentFailure(t *testing.T) {
 }
 
 func TestACallbackSaysWhichKindItsErrorIs(t *testing.T) {
+	t.Parallel()
 	cause := errors.New("vault")
 	for name, c := range map[string]struct {
 		err       error
@@ -77,6 +80,7 @@ func TestACallbackSaysWhichKindItsErrorIs(t *testing.T) {
 }
 
 func TestEnsureReturnsWhenANodeDiesInItsTask(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: startPath, After: true, Hook: func(proxmoxtest.Request) { _ = w.SetNodeDown("pve2", true) }})
 		began := time.Now()
@@ -88,6 +92,7 @@ func TestEnsureReturnsWhenANodeDiesInItsTask(t *testing.T) {
 }
 
 func TestAWaitForAnothersTaskEnds(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ref := w.ensure(web()).Ref
 		w.SetTiming(proxmoxtest.Timing{Task: 100 * time.Hour})
@@ -100,6 +105,7 @@ func TestAWaitForAnothersTaskEnds(t *testing.T) {
 }
 
 func TestAGuestThatIsFrozenForABackupIsNoFailure(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withBackups), func(w *world) {
 		spec := web(recreating(0), func(s *provision.Spec) { s.Ready.Address = guest.IPv4 })
 		ref := w.ensure(spec).Ref
@@ -112,6 +118,7 @@ func TestAGuestThatIsFrozenForABackupIsNoFailure(t *testing.T) {
 }
 
 func TestAnImagesURLShowsInNoPrint(t *testing.T) {
+	t.Parallel()
 	spec := web(func(s *provision.Spec) {
 		s.Source = provision.Image{URL: "https://ci:hunter2@images.example/a.qcow2?sig=hunter2"}
 	})
@@ -123,6 +130,7 @@ func TestAnImagesURLShowsInNoPrint(t *testing.T) {
 }
 
 func TestEnsureReturnsWhenANodeDiesInAnUpload(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: uploadPath, After: true, Hook: func(proxmoxtest.Request) {
 			time.AfterFunc(time.Millisecond, func() { assert.NoError(w, w.SetNodeDown("pve2", true)) })

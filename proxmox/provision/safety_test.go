@@ -41,6 +41,7 @@ func withOtherOwner(notes string) string {
 }
 
 func TestEnsureStopsWhenTheVMChangesOwnerBetweenSteps(t *testing.T) {
+	t.Parallel()
 	for name, edit := range map[string]func(string) string{"no mark": withoutMark, "another owner": withOtherOwner} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, demo(), func(w *world) {
@@ -64,6 +65,7 @@ func TestEnsureStopsWhenTheVMChangesOwnerBetweenSteps(t *testing.T) {
 }
 
 func TestEnsureDoesNotDiscardAVMThatChangedSinceItWasRead(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestRuncmdFailed, proxmoxtest.GuestHealthy)), func(w *world) {
 		var taken proxmoxtest.VM
 		w.AddFault(proxmoxtest.Fault{
@@ -81,6 +83,7 @@ func TestEnsureDoesNotDiscardAVMThatChangedSinceItWasRead(t *testing.T) {
 }
 
 func TestEnsureDoesNotRecreateAVMThatHasRunLongUnwatched(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(boots(proxmoxtest.GuestNoAgent, proxmoxtest.GuestHealthy)), func(w *world) {
 		w.killAfter(http.MethodPost, startPath, web(recreating(1)))
 		time.Sleep(time.Hour) // it may have been put to use
@@ -98,6 +101,7 @@ func TestEnsureDoesNotRecreateAVMThatHasRunLongUnwatched(t *testing.T) {
 }
 
 func TestListGoesByTheMarkAndNotByTags(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		ours := w.ensure(web(poweredOff))
 		original := w.only().Config
@@ -124,6 +128,7 @@ func TestListGoesByTheMarkAndNotByTags(t *testing.T) {
 }
 
 func TestEnsureDoesNotPutTheSeedInACDROMDriveThatIsInUse(t *testing.T) {
+	t.Parallel()
 	const tools = "cephfs:iso/tools.iso"
 	cfg := demo(templateHas("ide2", tools+",media=cdrom"), func(cfg *proxmoxtest.Config) {
 		cfg.Volumes = []proxmoxtest.Volume{{ID: tools, SizeBytes: 1 << 20}}
@@ -148,6 +153,7 @@ func TestEnsureDoesNotPutTheSeedInACDROMDriveThatIsInUse(t *testing.T) {
 }
 
 func TestImageStringHidesAllOfTheURLButTheFileName(t *testing.T) {
+	t.Parallel()
 	image := provision.Image{
 		URL:      "https://ci:hunter2@images.example/private/debian-13.qcow2?signature=s3cret#part",
 		Checksum: proxmox.Checksum(strings.Repeat("0", 64)),

@@ -18,6 +18,7 @@ import (
 )
 
 func TestTheSeedKnowsTheUUIDAndTheMACsOfNewNICs(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		address := netip.MustParsePrefix("192.0.2.10/24")
 		spec := web(func(s *provision.Spec) {
@@ -47,6 +48,7 @@ func TestTheSeedKnowsTheUUIDAndTheMACsOfNewNICs(t *testing.T) {
 }
 
 func TestOneSeedIsLeftOnABusThatTheGuestCanSeeAndTheBootOrderStays(t *testing.T) {
+	t.Parallel()
 	type edits = []func(*proxmoxtest.Config)
 	q35 := templateHas("machine", "q35")
 	onVirtIO := edits{q35, templateHas("scsihw", ""), templateHas("scsi0", ""), templateHas("virtio0", "ceph:2"), templateHas("boot", "order=virtio0")}
@@ -77,6 +79,7 @@ func TestOneSeedIsLeftOnABusThatTheGuestCanSeeAndTheBootOrderStays(t *testing.T)
 }
 
 func TestSnippetsGoToTheNodeThatWasChosenAndLeaveWithTheVM(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		spec := web(on("pve3"), func(s *provision.Spec) {
 			s.CloudInit.Snippets, s.CloudInit.Storage = true, "local"
@@ -94,6 +97,7 @@ func TestSnippetsGoToTheNodeThatWasChosenAndLeaveWithTheVM(t *testing.T) {
 }
 
 func TestARemovedSeedDoesNotComeBackAndIsNotMissedAfterARestart(t *testing.T) {
+	t.Parallel()
 	for _, snippets := range []bool{false, true} {
 		onBothVersions(t, demo(), func(w *world) {
 			spec := web(func(s *provision.Spec) {
@@ -113,6 +117,7 @@ func TestARemovedSeedDoesNotComeBackAndIsNotMissedAfterARestart(t *testing.T) {
 }
 
 func TestAChangedSeedIsAppliedOnlyUntilTheVMIsBuilt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.killAfter(http.MethodPost, uploadPath, web())
 		changed := web(otherSeed)
@@ -132,6 +137,7 @@ func TestAChangedSeedIsAppliedOnlyUntilTheVMIsBuilt(t *testing.T) {
 }
 
 func TestLoadedUserDataMayBeLateRotatedOrGone(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		var secret []byte
 		spec := web(func(s *provision.Spec) {
@@ -151,6 +157,7 @@ func TestLoadedUserDataMayBeLateRotatedOrGone(t *testing.T) {
 }
 
 func TestALoserWithAnotherSeedDoesNotOverwriteTheWinners(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: uploadPath, Nth: 1, Hook: func(proxmoxtest.Request) {
 			_, err := w.provisioner().Ensure(w.ctx, web(poweredOff))
@@ -166,6 +173,7 @@ func TestALoserWithAnotherSeedDoesNotOverwriteTheWinners(t *testing.T) {
 }
 
 func TestTheSeedsStorageCanBeCorrectedUntilTheVMIsBuilt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/storage/cephfs/upload", Status: 403, Message: "Permission check failed"})
 		_, err := w.provisioner().Ensure(w.ctx, web())
@@ -176,6 +184,7 @@ func TestTheSeedsStorageCanBeCorrectedUntilTheVMIsBuilt(t *testing.T) {
 }
 
 func TestSMBIOSSettingsStillLeaveAUUIDToNameTheSeedBy(t *testing.T) {
+	t.Parallel()
 	for name, edit := range map[string]func(*provision.Spec){
 		"blank": func(s *provision.Spec) { s.Source, s.Disks[0].Storage = provision.Blank{}, "ceph" },
 		"clone": func(*provision.Spec) {},
@@ -197,6 +206,7 @@ func TestSMBIOSSettingsStillLeaveAUUIDToNameTheSeedBy(t *testing.T) {
 }
 
 func TestATemplatesSnippetDoesNotSwitchNativeSettingsOff(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateHas("cicustom", "user=cephfs:snippets/u.yaml")), func(w *world) {
 		require.NoError(w, w.AddVolume(proxmoxtest.Volume{ID: "cephfs:snippets/u.yaml", Data: []byte("#cloud-config\n")}))
 		_, err := w.provisioner().Ensure(w.ctx, web(func(s *provision.Spec) {
@@ -208,11 +218,28 @@ func TestATemplatesSnippetDoesNotSwitchNativeSettingsOff(t *testing.T) {
 }
 
 func TestAnOperatorsRescueCDStaysInTheBootOrder(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensure(web(poweredOff))
 		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "ide2", "cephfs:iso/rescue.iso,media=cdrom"))
 		require.NoError(w, w.SetVMConfig(vm.Ref.ID, "boot", "order=ide2;scsi0"))
 		w.ensure(web(poweredOff))
 		assert.Equal(w, "order=ide2;scsi0", w.only().Config["boot"])
+	})
+}
+
+func TestPlanShowsTheRemovalOfASeedThatWaitsForReadiness(t *testing.T) {
+	t.Parallel()
+	inWorld(t, demo(), func(w *world) {
+		w.ensure(web())
+		spec := web(func(s *provision.Spec) { s.Ready.CloudInit, s.CloudInit.RemoveWhenReady = true, true })
+		plan, err := w.provisioner().Plan(w.ctx, spec)
+		require.NoError(w, err)
+		require.Contains(w, plan.String(), "remove the seed")
+
+		w.ensure(spec)
+		plan, err = w.provisioner().Plan(w.ctx, spec)
+		require.NoError(w, err)
+		require.Empty(w, plan)
 	})
 }

@@ -22,3 +22,10 @@ func (p *Provisioner) storageSemaphore(key string) semaphore {
 	g, _ := p.storageSlots.LoadOrStore(key, newSemaphore(p.storageLimit))
 	return g.(semaphore)
 }
+
+// takeTurn lets one call of the process at a time do what the key names. Call its function afterwards.
+func (p *Provisioner) takeTurn(ctx context.Context, key string) (func(), error) {
+	entry, _ := p.turns.LoadOrStore(key, newSemaphore(1))
+	turn := entry.(semaphore)
+	return turn.release, turn.acquire(ctx)
+}

@@ -25,6 +25,7 @@ func (w *world) perNode() map[string]int {
 }
 
 func TestASnapshotsRequestsDoNotGrowWithSettledVMsAndADeadNodeDoesNotFailIt(t *testing.T) {
+	t.Parallel()
 	for _, settled := range []int{1, 200} {
 		inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 			cfg.PCIMappings = []proxmoxtest.Mapping{{Name: "gpu", Nodes: []string{"pve2", "pve2"}}}
@@ -54,6 +55,7 @@ func TestASnapshotsRequestsDoNotGrowWithSettledVMsAndADeadNodeDoesNotFailIt(t *t
 }
 
 func TestFortyConcurrentCallsLandTenOnEachNode(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		p := w.provisioner()
 		var wg sync.WaitGroup
@@ -70,6 +72,7 @@ func TestFortyConcurrentCallsLandTenOnEachNode(t *testing.T) {
 }
 
 func TestHardAntiAffinityHoldsAcrossRestarts(t *testing.T) {
+	t.Parallel()
 	apart := func(s *provision.Spec) {
 		s.Placement = placement.Rules{Group: "cp", Affinity: placement.HardAntiAffinity, ExcludeNodes: []string{"pve4"}}
 	}
@@ -91,6 +94,7 @@ func TestHardAntiAffinityHoldsAcrossRestarts(t *testing.T) {
 }
 
 func TestAMappedDeviceThatIsInUseIsNotPromisedTwice(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(func(cfg *proxmoxtest.Config) {
 		cfg.PCIMappings = []proxmoxtest.Mapping{{Name: "gpu", Nodes: []string{"pve2", "pve3"}}}
 	}), func(w *world) {
@@ -106,6 +110,7 @@ func TestAMappedDeviceThatIsInUseIsNotPromisedTwice(t *testing.T) {
 }
 
 func TestTwoTemplatesOnOneNodeAreAmbiguous(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templatesOn(proxmoxtest.Storage{Name: "tank", Type: proxmoxtest.StorageZFS}, "pve1", "pve1")), func(w *world) {
 		_, err := w.provisioner().Ensure(w.ctx, web())
 		assert.ErrorContains(w, err, "templates 9000 and 9001")
@@ -114,6 +119,7 @@ func TestTwoTemplatesOnOneNodeAreAmbiguous(t *testing.T) {
 }
 
 func TestAHardRuleWaitsForTheCloneOfAnEarlierProcess(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones, templateInPool), func(w *world) {
 		for i, token := range []proxmox.Option{proxmox.WithToken(w.Token()), w.token(w.leastGrants())} {
 			specs := fleet(fmt.Sprint("cp", i), 2, inPool, func(s *provision.Spec) {

@@ -14,6 +14,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -25,7 +26,7 @@ type Source interface {
 	fingerprint() string
 }
 
-// Template is a template to clone. It must match every field that is set. Each node may have a copy of its own;
+// Template is a template to clone: a VM for a [Spec], and a container for a [ContainerSpec]. It must match every field that is set. Each node may have a copy of its own;
 // placement chooses the copy with the node, and migrates the clone if no copy is within reach.
 //
 // Sought by tags, a template is passed over if another one matches with only some of its tags: "debian-13;staging" is
@@ -34,14 +35,26 @@ type Template struct {
 	VMID int      // this may also be an ordinary VM, which gets a full clone
 	Name string   // whatever its letter case
 	Tags []string // it has all of these
+	// ExactTags asks that it has no other tags than those, beside the provisioner's own.
+	ExactTags bool
 	// Clone is linked where that works, unless it says otherwise. For a full clone onto another storage, name that
 	// storage in the spec's Disks.
 	Clone placement.CloneMode
+	// Snapshot clones an ordinary VM, named by VMID, as it was at that snapshot. The clone is full.
+	Snapshot string
+	// Format is that of the clone's disks, which makes it a full clone. A storage that cannot hold it is refused.
+	Format disks.Format
+
+	container bool // only containers match, and otherwise only VMs
 }
 
 // String describes what the template is sought by.
 func (t Template) String() string {
-	return proxmox.VMSelector{VMID: t.VMID, Name: t.Name, Tags: t.Tags}.String()
+	text := proxmox.VMSelector{VMID: t.VMID, Name: t.Name, Tags: t.Tags}.String()
+	if t.ExactTags {
+		text += " and no other tag"
+	}
+	return text
 }
 
 func (t Template) clean(f *fieldErrors) Source {
@@ -51,11 +64,25 @@ func (t Template) clean(f *fieldErrors) Source {
 	f.vmid("Source.VMID", t.VMID)
 	f.when(!slices.Contains([]placement.CloneMode{placement.CloneAny, placement.CloneLinked, placement.CloneFull}, t.Clone),
 		"Source.Clone", "%q is neither linked nor full", t.Clone)
+	f.when(t.ExactTags && len(t.Tags) == 0, "Source.ExactTags", "needs Tags")
+
+	t.Snapshot, t.Format = strings.TrimSpace(t.Snapshot), disks.Format(stored.Normalise(string(t.Format)))
+	f.when(t.Snapshot != "" && t.VMID == 0, "Source.Snapshot", "needs the VMID of an ordinary %s, since a template has no snapshots", noun.Of(t.container))
+	f.when(!slices.Contains([]disks.Format{"", disks.FormatRaw, disks.FormatQCOW2, disks.FormatVMDK}, t.Format),
+		"Source.Format", "%q is not raw, qcow2 or vmdk", t.Format)
+	if t.Snapshot != "" || t.Format != "" {
+		f.when(t.Clone == placement.CloneLinked, "Source.Clone", "is linked, and a Snapshot or a Format needs a full clone")
+		t.Clone = placement.CloneFull
+	}
 	return t
 }
 
 func (t Template) fingerprint() string {
-	return stored.Fingerprint("template", strconv.Itoa(t.VMID), t.Name, strings.Join(t.Tags, ";"))
+	parts := []string{"template", strconv.Itoa(t.VMID), t.Name, strings.Join(t.Tags, ";")}
+	if t.Snapshot != "" {
+		parts = append(parts, t.Snapshot)
+	}
+	return stored.Fingerprint(parts...)
 }
 
 // Image is a cloud image that becomes the boot disk, through the API alone. That needs Proxmox VE 8.4 and a storage
@@ -110,9 +137,7 @@ func (i Image) clean(f *fieldErrors) Source {
 		f.when(i.Storage != "" && i.Storage != volume.Storage(), "Source.Storage", "is not the storage of Volume")
 		i.Volume, i.Storage = volume, volume.Storage()
 	}
-	if u, err := url.Parse(i.URL); i.URL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
-		f.add("Source.URL", "is not an http or https URL; for a local file, use Path")
-	}
+	f.when(i.URL != "" && !isWebURL(i.URL), "Source.URL", "is not an http or https URL; for a local file, use Path")
 	sum, err := proxmox.ParseChecksum(string(i.Checksum))
 	i.Checksum = sum
 	f.err("Source.Checksum", err)
@@ -128,6 +153,11 @@ func (i Image) clean(f *fieldErrors) Source {
 		f.add("Source.Format", "say whether %s is qcow2, raw or vmdk (`qemu-img info` tells)", i)
 	}
 	return i
+}
+
+func isWebURL(text string) bool {
+	u, err := url.Parse(text)
+	return err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 func (i Image) fingerprint() string {

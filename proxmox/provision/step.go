@@ -21,10 +21,15 @@ type step struct {
 	// writes and disk are what the step does to the config and to a disk, for the dry run.
 	writes []proxmox.ConfigChange
 	disk   disks.Step
+	mount  disks.MountStep // the same, of a container
+	// allocates is the space that it takes, other than by disk.
+	allocates []allocation
 	// storageLockKey names the storage whose lock the step's task takes.
 	storageLockKey string
 	// harm is set for every step that stops or destroys, and sends it through the gate.
 	harm *harm
+	// afterPredecessor is set for a step that a successor takes only once the guest that it replaces is gone.
+	afterPredecessor bool
 	// frees is checked once the step is over.
 	frees *stored.Freeing
 	do    func(context.Context, env) (result, error)
@@ -69,12 +74,25 @@ const (
 	staleAll              // also which guest is ours, and where it is
 )
 
+// searchAfter has the search for the guest begin again after a step.
+func searchAfter(s step) step {
+	do := s.do
+	s.do = func(ctx context.Context, e env) (result, error) {
+		res, err := do(ctx, e)
+		res.stale = staleAll
+		return res, err
+	}
+	return s
+}
+
 // wait is a reason to do nothing yet.
 type wait struct {
-	phase Phase
-	what  string         // completes "waiting for"
-	tasks []proxmox.UPID // of others, whose end ends the wait
-	limit time.Duration  // for a blocking call; zero means maxWait
+	phase  Phase
+	what   string         // completes "waiting for"
+	tasks  []proxmox.UPID // of others, whose end ends the wait
+	limit  time.Duration  // for a blocking call; zero means maxWait
+	queued bool           // the tasks have their turn before ours
+	age    time.Duration  // how long it has lasted, if the cluster tells
 }
 
 func waitFor(phase Phase, format string, args ...any) *wait {
@@ -84,6 +102,22 @@ func waitFor(phase Phase, format string, args ...any) *wait {
 // on makes the wait last until the tasks have ended.
 func (w *wait) on(tasks []proxmox.UPID) *wait {
 	w.tasks = tasks
+	return w.asOldAs(tasks)
+}
+
+// asOldAs goes by the youngest of the tasks. A clock that is wrong only makes the pauses shorter or longer.
+func (w *wait) asOldAs(tasks []proxmox.UPID) *wait {
+	for i, task := range tasks {
+		if age := time.Since(task.Started()); i == 0 || age < w.age {
+			w.age = age
+		}
+	}
+	return w
+}
+
+// inQueue marks a wait that shows progress, since each one is for other tasks than the last.
+func (w *wait) inQueue() *wait {
+	w.queued = true
 	return w
 }
 
@@ -110,6 +144,8 @@ type env struct {
 	client *proxmox.Client
 	reporter
 	blocking bool // the call waits for the end, as Ensure does
+	// cached says that what the driver is shown may be old. It must write nothing.
+	cached bool
 	// uploadsInBackground says that the call must return while an image is sent.
 	uploadsInBackground bool
 }

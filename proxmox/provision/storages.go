@@ -20,7 +20,7 @@ type nodeStorages struct {
 }
 
 // listWithStorages is a listing of now, for a call that needs the storages too.
-func (v *inventory) listWithStorages(ctx context.Context) (*listing, error) {
+func (v *clusterReads) listWithStorages(ctx context.Context) (*listing, error) {
 	l, err := v.list(ctx, v.now())
 	if err != nil {
 		return nil, err
@@ -30,7 +30,7 @@ func (v *inventory) listWithStorages(ctx context.Context) (*listing, error) {
 
 // withStorages adds the storages that the caller may use but not audit. The cluster's listing leaves those out, and
 // each node's own has them.
-func (v *inventory) withStorages(ctx context.Context, l *listing) (*listing, error) {
+func (v *clusterReads) withStorages(ctx context.Context, l *listing) (*listing, error) {
 	permissions, err := v.held(ctx)
 	if err != nil || !hidesStorages(permissions) {
 		return l, err
@@ -61,7 +61,7 @@ func (v *inventory) withStorages(ctx context.Context, l *listing) (*listing, err
 }
 
 // refreshStorages fails only if no node answers. One that is dead is not waited for again until its turn comes round.
-func (v *inventory) refreshStorages(ctx context.Context, nodes []string) error {
+func (v *clusterReads) refreshStorages(ctx context.Context, nodes []string) error {
 	old := slices.DeleteFunc(slices.Clone(nodes), func(node string) bool {
 		read := v.storages[node]
 		return (read.err == nil && time.Since(read.at) <= storageTTL) || (isDeadNode(read.err) && time.Since(read.at) <= deviceTTL)
@@ -92,7 +92,7 @@ func hidesStorages(permissions proxmox.Permissions) bool {
 	return !permissions.Has("/storage/any", "Datastore.Audit")
 }
 
-func (v *inventory) readStorages(ctx context.Context, node string) ([]proxmox.StorageResource, error) {
+func (v *clusterReads) readStorages(ctx context.Context, node string) ([]proxmox.StorageResource, error) {
 	storages, err := v.client.Storage.List(ctx, node)
 	var rows []proxmox.StorageResource
 	for _, s := range storages {

@@ -24,7 +24,9 @@ type SweepOptions struct {
 // Sweep finds this owner's seeds that no VM uses, as after one was deleted by hand, or its spec was changed while it was
 // half built. It spares a seed whose VM is hidden from the caller, locked or on a node that is offline, and it cannot
 // search such a node. A storage that cannot be listed is named in the error, which comes beside what the others hold.
-func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile, error) {
+func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) (_ []SeedFile, err error) {
+	ctx, end := p.startPlainCall(ctx, "Sweep", "")
+	defer end(&err)
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -50,7 +52,7 @@ func (p *Provisioner) Sweep(ctx context.Context, opts SweepOptions) ([]SeedFile,
 	for _, file := range strays {
 		task, err := p.client.Storage.DeleteVolume(ctx, file.Node, file.Volume)
 		if err == nil {
-			_, err = p.client.Tasks.Wait(ctx, task)
+			err = p.awaitTask(ctx, task)
 		}
 		errs = append(errs, err)
 	}

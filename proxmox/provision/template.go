@@ -38,7 +38,9 @@ func (p *Provisioner) ReconcileTemplate(ctx context.Context, spec Spec, progress
 //
 // It reads every VM's config, and fails rather than miss one: without VM.Audit on /vms, while a node that has VMs is
 // offline, and while a VM is being cloned, created or restored.
-func (p *Provisioner) Clones(ctx context.Context, templates ...proxmox.VMRef) ([]proxmox.VMRef, error) {
+func (p *Provisioner) Clones(ctx context.Context, templates ...proxmox.VMRef) (_ []proxmox.VMRef, err error) {
+	ctx, end := p.startPlainCall(ctx, "Clones", "")
+	defer end(&err)
 	if p.err != nil {
 		return nil, p.err
 	}
@@ -65,11 +67,11 @@ func (p *Provisioner) Clones(ctx context.Context, templates ...proxmox.VMRef) ([
 }
 
 func (p *Provisioner) readEveryVM(ctx context.Context) ([]*vmRecord, error) {
-	seesAll, err := p.inventory.may(ctx, "/vms/any", "VM.Audit")
+	permissions, err := p.inventory.held(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !seesAll {
+	if !seesAllGuests(permissions) {
 		return nil, fmt.Errorf("%w: a clone may be hidden from this caller: grant VM.Audit on /vms", proxmox.ErrPermission)
 	}
 	l, err := p.inventory.list(ctx, p.inventory.now())
@@ -85,7 +87,7 @@ func (p *Provisioner) readEveryVM(ctx context.Context) ([]*vmRecord, error) {
 	}
 	for _, vm := range vms {
 		if vm.Blank || claim.Undecided(vm.Lock) {
-			return nil, retry.Later.Errorf("%w: %s is being made or restored, and may be a clone", proxmox.ErrLocked, vm.Ref)
+			return nil, retry.Later.Errorf("%w: %s is being made or restored, and may be a clone", proxmox.ErrLocked, vm.Label())
 		}
 	}
 	return vms, nil
@@ -93,8 +95,8 @@ func (p *Provisioner) readEveryVM(ctx context.Context) ([]*vmRecord, error) {
 
 // isSourceOf returns the test for a clone of this template.
 func (m *vmRecord) isSourceOf() func(*vmRecord) bool {
-	sources := m.sourceFingerprints(opEnsure)
-	maps.Copy(sources, m.sourceFingerprints(opEnsureTemplate))
+	sources := m.sourceFingerprints(opEnsure, "")
+	maps.Copy(sources, m.sourceFingerprints(opEnsureTemplate, ""))
 	bases, identity := m.ownedVolumes(), stored.TaggedIdentity(m.Tags)
 	usesBase := func(used disks.VolumeID) bool {
 		return slices.ContainsFunc(bases, func(base disks.VolumeID) bool { return used == base || isLinkedTo(used, base) })

@@ -36,6 +36,7 @@ func (w *world) ensureTemplate(spec provision.Spec) provision.VM {
 }
 
 func TestPlanTemplateAndPreflightTemplateAgreeWithEnsureTemplate(t *testing.T) {
+	t.Parallel()
 	spec := baseFrom(diskFile(t, 1))
 	inWorld(t, demo(), func(w *world) {
 		bad := spec
@@ -62,6 +63,7 @@ func TestPlanTemplateAndPreflightTemplateAgreeWithEnsureTemplate(t *testing.T) {
 }
 
 func TestReconcileTemplateReturnsWhileTheImageIsUploaded(t *testing.T) {
+	t.Parallel()
 	spec := baseFrom(diskFile(t, 1))
 	slowUploads := func(cfg *proxmoxtest.Config) {
 		cfg.Timing.Tasks = map[string]time.Duration{"imgcopy": 10 * time.Minute}
@@ -95,6 +97,7 @@ func TestReconcileTemplateReturnsWhileTheImageIsUploaded(t *testing.T) {
 }
 
 func TestEnsureTemplateTellsFilesOfOneBaseNameApart(t *testing.T) {
+	t.Parallel()
 	first, moved, other := diskFile(t, 1), diskFile(t, 1), diskFile(t, 2)
 	inWorld(t, demo(), func(w *world) {
 		vm := w.ensureTemplate(baseFrom(first))
@@ -114,6 +117,7 @@ func TestEnsureTemplateTellsFilesOfOneBaseNameApart(t *testing.T) {
 }
 
 func TestEnsureTemplateTakesAnotherFileUntilItHasImportedOne(t *testing.T) {
+	t.Parallel()
 	first, other := diskFile(t, 1), diskFile(t, 2)
 	inWorld(t, demo(), func(w *world) {
 		_, err := w.provisioner().ReconcileTemplate(w.ctx, baseFrom(first), "")
@@ -125,6 +129,7 @@ func TestEnsureTemplateTakesAnotherFileUntilItHasImportedOne(t *testing.T) {
 }
 
 func TestEnsureImportsAVolumeOnTheNodeThatHasIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(), func(w *world) {
 		require.NoError(w, w.AddVolume(proxmoxtest.Volume{ID: "local:import/a.qcow2", Node: "pve3", Data: proxmoxtest.QCOW2(1 << 30)}))
 		_, err := w.provisioner().Ensure(w.ctx, provision.Spec{Name: "b", Source: provision.Image{Volume: "cephfs:import/b.qcow2"}})
@@ -140,6 +145,7 @@ func TestEnsureImportsAVolumeOnTheNodeThatHasIt(t *testing.T) {
 }
 
 func TestEnsureLeavesNothingOfTheBuildersSeedInAClone(t *testing.T) {
+	t.Parallel()
 	for name, seed := range map[string]provision.CloudInit{
 		"ISO":       {UserData: []byte("#cloud-config\n")},
 		"local ISO": {UserData: []byte("#cloud-config\n"), Storage: "local"},
@@ -172,6 +178,7 @@ func TestEnsureLeavesNothingOfTheBuildersSeedInAClone(t *testing.T) {
 }
 
 func TestEnsureTakesOnlyTheClosestMatchesForCopies(t *testing.T) {
+	t.Parallel()
 	template := func(vmid int, node, name, tags string) proxmoxtest.VM {
 		return proxmoxtest.VM{VMID: vmid, Node: node, Config: map[string]string{
 			"name": name, "tags": tags, "template": "1", "scsi0": "local-lvm:1", "description": name,
@@ -206,6 +213,7 @@ func TestEnsureTakesOnlyTheClosestMatchesForCopies(t *testing.T) {
 }
 
 func TestClonesFindsEveryKindOrSaysWhyItCannot(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones, withVMs(stranger(100, "unrelated"))), func(w *world) {
 		template := proxmox.VMRef{Node: "pve1", ID: templateID}
 		w.await(w.client().VMs.Clone(w.ctx, template, 101, proxmox.CloneOptions{Full: new(false)}))

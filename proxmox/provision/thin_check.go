@@ -63,8 +63,8 @@ func (c *vmCheck) listHiddenStorages(ctx context.Context) {
 }
 
 func (c *vmCheck) warnOfPool(pool thinPool, risk string) {
-	c.add(problem{topic: TopicStorage, warning: true, suggestion: pool.cure(), err: fmt.Errorf(
-		"%s does not zero new chunks, so %s. To cure that, run `%s` there", pool, risk, pool.cure())})
+	c.add(problem{topic: TopicStorage, warning: true, suggestion: pool.fixCommand(), err: fmt.Errorf(
+		"%s does not zero new chunks, so %s. To fix that, run `%s` there", pool, risk, pool.fixCommand())})
 }
 
 func (c *vmCheck) refuseCopy(cp diskCopy, pool thinPool) {
@@ -79,9 +79,9 @@ func (c *vmCheck) refuseCopy(cp diskCopy, pool thinPool) {
 	case cp.kind == byImport && c.create == nil && !c.s.Mark.Built:
 		other = "destroy the unfinished VM, so that it is made with a live import"
 	}
-	c.add(problem{topic: TopicStorage, suggestion: pool.cure(), err: retry.Permanent.Errorf(
+	c.add(problem{topic: TopicStorage, suggestion: pool.fixCommand(), err: retry.Permanent.Errorf(
 		"%w: %s does not zero new chunks, so %s would leave old data in it. Run `%s` there, or %s, or accept the risk with WithUnsafeCopies",
-		ErrUnsafeCopy, pool, cp, pool.cure(), other)})
+		ErrUnsafeCopy, pool, cp, pool.fixCommand(), other)})
 }
 
 // checkRoomToMove is strict, since a move that is cut short deletes its source all the same.

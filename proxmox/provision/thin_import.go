@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pvekit/pvekit/disks"
@@ -33,7 +32,7 @@ func (g *desired) importStep(l *listing, vm *newVM) step {
 	ref := proxmox.VMRef{Node: vm.at.Node, ID: vm.mark.VMID}
 	stages := vm.live.staging != ""
 	s := step{
-		phase: PhaseCreating, summary: creation(vm.at.Decision, ref.ID) + ", with a live import",
+		phase: PhaseCreating, summary: g.creation(vm.at.Decision, ref.ID) + ", with a live import",
 		storageLockKey: l.storageKey(ref.Node, vm.live.copies[0].storage),
 	}
 	if stages {
@@ -156,7 +155,7 @@ func (d *vmDriver) endImport(ctx context.Context, e env, s *observed) (action, e
 		return action{}, err
 	}
 	used, err := d.p.wasUsed(ctx, s.vmRecord, s.status)
-	succeeded := task.ExitStatus == "OK" || strings.HasPrefix(task.ExitStatus, "WARNINGS")
+	succeeded := found && !taskFailed(task)
 	switch {
 	case err != nil:
 		return action{}, err
@@ -176,28 +175,7 @@ func (d *vmDriver) endImport(ctx context.Context, e env, s *observed) (action, e
 	if err != nil {
 		return action{}, err
 	}
-	return take(searchAfter(step{phase: PhaseCreating, summary: "give it its hardware", do: func(ctx context.Context, e env) (result, error) {
-		return result{}, e.client.VMs.Update(ctx, s.Ref, next)
-	}})), nil
-}
-
-func searchAfter(s step) step {
-	do := s.do
-	s.do = func(ctx context.Context, e env) (result, error) {
-		res, err := do(ctx, e)
-		res.stale = staleAll
-		return res, err
-	}
-	return s
-}
-
-// beginAgain discards an unbuilt VM. Without a count of boots to hand on, it is removed before the next is made.
-func (d *vmDriver) beginAgain(s *observed, why string) step {
-	nextBoot := 0
-	if s.Mark.Boot > 1 {
-		nextBoot = s.Mark.Boot
-	}
-	return d.discard(s.vmRecord, nextBoot, why)
+	return take(searchAfter(writeStep(s, PhaseCreating, "give it its hardware", next))), nil
 }
 
 // creationTask finds the task that made a VM, and not one that made an earlier VM of that ID. Both times are the node's.
@@ -247,8 +225,8 @@ func (g *desired) afterImport(vm *vmRecord, cpu string) (*proxmox.VMConfig, erro
 	return next, nil
 }
 
-// foreseeImport is endImport for a dry run.
-func (g *desired) foreseeImport(s *observed) error {
+// predictImport is endImport for a dry run.
+func (g *desired) predictImport(s *observed) error {
 	if s.Mark.Import != stored.Live {
 		return nil
 	}

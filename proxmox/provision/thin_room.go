@@ -175,7 +175,7 @@ func (d *vmDriver) reviewCopy(ctx context.Context, e env, s *observed) (action, 
 		d.p.thin.overfilled.Store(s.Ref.Node+"/"+volume.Storage(), time.Now())
 	}
 	e.warn(ctx, "%s, so that disk may be damaged", why)
-	if !s.Mark.Built && !d.spec.MustExist && len(s.unusedVolumes()) == 0 {
+	if !s.Mark.Built && s.Expendable(time.Now()) && !d.spec.MustExist && len(s.unusedVolumes()) == 0 {
 		switch used, err := d.showsUse(ctx, s.vmRecord); {
 		case err != nil:
 			return action{}, err

@@ -35,6 +35,7 @@ func (w *world) fillDuring(path string) {
 }
 
 func TestACopyIsNotBegunWithoutRoom(t *testing.T) {
+	t.Parallel()
 	for name, edit := range map[string]func(*proxmoxtest.Config){"ordinary": smallPool, "live": withoutZeroing(smallPool)} {
 		t.Run(name, func(t *testing.T) {
 			inWorld(t, demo(edit), func(w *world) {
@@ -54,6 +55,7 @@ func TestACopyIsNotBegunWithoutRoom(t *testing.T) {
 }
 
 func TestACopyThatFillsThePoolNeverBecomesAVM(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		path string
 		edit func(*provision.Spec)
@@ -103,6 +105,7 @@ func TestACopyThatFillsThePoolNeverBecomesAVM(t *testing.T) {
 }
 
 func TestALongCopyThatIsWatchedIsKept(t *testing.T) {
+	t.Parallel()
 	cfg := demo(smallPool, func(cfg *proxmoxtest.Config) {
 		cfg.Timing.Tasks = map[string]time.Duration{"qmclone": 90 * time.Second}
 	})
@@ -115,6 +118,7 @@ func TestALongCopyThatIsWatchedIsKept(t *testing.T) {
 }
 
 func TestTheDiskOfABuiltVMIsNotMovedWithoutRoomAndIsReportedIfThePoolFills(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(smallPool), func(w *world) {
 		w.ensure(web(poweredOff))
 		moved := web(poweredOff, onThin)
@@ -135,5 +139,18 @@ func TestTheDiskOfABuiltVMIsNotMovedWithoutRoomAndIsReportedIfThePoolFills(t *te
 		_, err := w.provisioner().Plan(w.ctx, moved)
 		require.ErrorIs(w, err, provision.ErrUnsafeCopy)
 		assert.Len(w, w.damaged(), 1, "the only copy of the data is kept")
+	})
+}
+
+func TestAVMThatWasTakenOverIsReportedAndNotBegunAgainIfThePoolFills(t *testing.T) {
+	t.Parallel()
+	inWorld(t, demo(smallPool), func(w *world) {
+		w.addOldVM(false)
+		w.adopt(adoption(provision.AdoptedUnbuilt))
+		w.fillDuring("/nodes/*/qemu/*/move_disk")
+		_, err := w.provisioner().Ensure(w.ctx, web(onThin))
+		require.ErrorIs(w, err, provision.ErrUnsafeCopy)
+		assert.Equal(w, oldRef.ID, w.only().VMID)
+		assert.False(w, w.only().Running)
 	})
 }

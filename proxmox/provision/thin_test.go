@@ -103,6 +103,7 @@ func (w *world) requireRefused(spec provision.Spec) {
 }
 
 func TestSixMachinesFromACloudImageOnAPoolWithoutZeroing(t *testing.T) {
+	t.Parallel()
 	inInitramfs := func(w *world, p *provision.Provisioner) (count int) {
 		image, errs := w.fromCloudImage(), make([]error, 6)
 		var all sync.WaitGroup
@@ -158,6 +159,7 @@ func TestSixMachinesFromACloudImageOnAPoolWithoutZeroing(t *testing.T) {
 }
 
 func TestALiveImportGivesTheSameVMAsAnOrdinaryOne(t *testing.T) {
+	t.Parallel()
 	var configs []map[string]string
 	for _, cfg := range []proxmoxtest.Config{demo(withRawImage), demo(withoutZeroing(withRawImage))} {
 		inWorld(t, cfg, func(w *world) {
@@ -186,6 +188,7 @@ func TestALiveImportGivesTheSameVMAsAnOrdinaryOne(t *testing.T) {
 }
 
 func TestTheGuestDoesNotBootDuringALiveImport(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(slowClones, withoutZeroing(withRawImage)), func(w *world) {
 		spec := web(fromRawFile)
 		w.killAfter(http.MethodPost, createPath, spec)
@@ -205,6 +208,7 @@ func TestTheGuestDoesNotBootDuringALiveImport(t *testing.T) {
 }
 
 func TestAFailedLiveImportBeginsAgainOnceRootHasUnlockedIt(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withoutZeroing(withRawImage)), func(w *world) {
 		w.AddFault(proxmoxtest.Fault{Method: http.MethodPost, Path: createPath, Nth: 1, FailTask: "Input/output error"})
 		_, err := w.provisioner().Ensure(w.ctx, web(fromRawFile))
@@ -220,6 +224,7 @@ func TestAFailedLiveImportBeginsAgainOnceRootHasUnlockedIt(t *testing.T) {
 }
 
 func TestRivalsAndReconcileMakeOneSoundVM(t *testing.T) {
+	t.Parallel()
 	cfg := demo(slowClones, withoutZeroing(withStaging))
 	requireOne := func(w *world) {
 		assert.True(w, w.only().Running)
@@ -249,6 +254,7 @@ func TestRivalsAndReconcileMakeOneSoundVM(t *testing.T) {
 }
 
 func TestAFixedVMIDLeavesNoRoomForAScratchVM(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withoutZeroing(withStaging)), func(w *world) {
 		w.ensure(web(w.fromCloudImage(), func(s *provision.Spec) { s.VMID = 500 }))
 		assert.Contains(w, w.warnings(), "needs a second free VMID")
@@ -257,6 +263,7 @@ func TestAFixedVMIDLeavesNoRoomForAScratchVM(t *testing.T) {
 }
 
 func TestClonesOfALiveImportedTemplateAreLinked(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withoutZeroing(withStaging)), func(w *world) {
 		p := w.provisioner()
 		_, err := p.EnsureTemplate(w.ctx, web(w.fromCloudImage(), named("base"), on("pve3"), func(s *provision.Spec) { s.CloudInit = nil }))
@@ -275,6 +282,7 @@ func TestClonesOfALiveImportedTemplateAreLinked(t *testing.T) {
 }
 
 func TestAnUnsafeRouteIsRefusedUnlessTheRiskIsAccepted(t *testing.T) {
+	t.Parallel()
 	thick := func(cfg *proxmoxtest.Config) {
 		cfg.Storages = append(cfg.Storages, proxmoxtest.Storage{Name: "vg", Type: proxmoxtest.StorageLVM, Content: []string{"images"}, Nodes: []string{"pve1"}})
 		cfg.VMs[0].Config["scsi0"], cfg.VMs[0].Config["ide2"] = "vg:2", "vg:cloudinit"
@@ -322,6 +330,7 @@ func TestAnUnsafeRouteIsRefusedUnlessTheRiskIsAccepted(t *testing.T) {
 }
 
 func TestTheCureIsNoticedByAProvisionerThatHasRefused(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(withoutZeroing()), func(w *world) {
 		p, spec := w.provisioner(), web(onThin, on("pve1"))
 		_, err := p.Ensure(w.ctx, spec)
@@ -336,6 +345,7 @@ func TestTheCureIsNoticedByAProvisionerThatHasRefused(t *testing.T) {
 }
 
 func TestAnUnknownFlagGivesTheOrdinaryRouteAndAWarning(t *testing.T) {
+	t.Parallel()
 	report := func(text string, delay time.Duration, err error) func(*world) {
 		return func(w *world) {
 			require.NoError(w, w.Handle("GET /nodes/{node}/report", func(proxmoxtest.Request) (any, error) {
@@ -369,7 +379,8 @@ func TestAnUnknownFlagGivesTheOrdinaryRouteAndAWarning(t *testing.T) {
 	}
 }
 
-func TestABlipDoesNotMakeTheFlagUnknown(t *testing.T) {
+func TestABriefOutageDoesNotMakeTheFlagUnknown(t *testing.T) {
+	t.Parallel()
 	for _, fault := range []proxmoxtest.Fault{
 		{Path: "/storage", Status: 500}, {Path: reportPath, Status: 500}, {Path: reportPath, Status: 595}, {Path: reportPath, DropReply: true},
 	} {
@@ -383,6 +394,7 @@ func TestABlipDoesNotMakeTheFlagUnknown(t *testing.T) {
 }
 
 func TestADeclaredFlagServesATokenThatCannotReadTheReport(t *testing.T) {
+	t.Parallel()
 	inWorld(t, demo(templateInPool, withoutZeroing(withStaging)), func(w *world) {
 		space := []string{"Datastore.AllocateSpace"}
 		token := w.token(append(w.leastGrants(),
@@ -410,6 +422,7 @@ func TestADeclaredFlagServesATokenThatCannotReadTheReport(t *testing.T) {
 }
 
 func TestRoutesThatCopyNothingOntoLVMThinPayNothing(t *testing.T) {
+	t.Parallel()
 	for _, cfg := range []proxmoxtest.Config{demo(withoutZeroing()), demo(withoutZeroing(templateHas("scsi0", "local-lvm:2")))} {
 		inWorld(t, cfg, func(w *world) {
 			w.ensure(web(on("pve1"), func(s *provision.Spec) {

@@ -71,7 +71,7 @@ func (t thinPool) mayBeKnownSoon() bool {
 	return class == retry.Transient
 }
 
-func (t thinPool) cure() string { return "lvchange -Zy " + t.name }
+func (t thinPool) fixCommand() string { return "lvchange -Zy " + t.name }
 
 func (l *listing) isThin(node, storage string) bool {
 	s, _ := l.storage(node, storage)
@@ -85,9 +85,7 @@ func (r *factReader) thinPool(ctx context.Context, node, storage string) thinPoo
 	if pool.zeroes, _ = declaration.(bool); pool.zeroes {
 		return pool
 	}
-	config, err := readFact(ctx, r, readKey{kind: "storage", name: storage}, func(ctx context.Context) (proxmox.StorageConfig, error) {
-		return r.p.client.Storage.Config(ctx, storage)
-	})
+	config, err := r.storageConfig(ctx, storage)
 	if err == nil {
 		pool.name = config.Extra["vgname"] + "/" + config.Extra["thinpool"]
 	}

@@ -15,6 +15,8 @@ import (
 	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/firewall"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -34,6 +36,10 @@ type desired struct {
 	boot     string            // the extra key "boot", which can only be written once its disks exist
 	userData []byte
 	untagged bool
+
+	attachments []attachment
+	firewall    firewall.Want
+	unaddressed *CloudInit // the spec's own, once CloudInit has the VM's address too
 }
 
 // identify checks only what is needed to find a VM.
@@ -72,15 +78,23 @@ func (p *Provisioner) inspect(spec Spec, op operation) (*desired, fieldErrors) {
 	var f fieldErrors
 	g := p.identify(spec, &f)
 	g.op = op
-	if op != opDestroy {
+	g.Shutdown.check(&f)
+	if op != opDestroy && g.isContainer() {
+		g.checkContainer(&f)
+	} else if op != opDestroy {
 		g.checkSource(&f)
 		g.checkLabels(&f)
 		g.checkHardware(&f)
 		g.checkDisks(&f)
+		g.checkVolumes(&f)
+		g.checkFirewall(&f)
 		g.checkLifecycle(&f)
+		g.checkHARule(&f)
+		g.checkCreateOnly(&f)
 		if g.CloudInit != nil {
 			g.checkSeed(&f, p.snippets != nil)
 		}
+		g.checkAddress(&f)
 	}
 	return g, f
 }
@@ -88,11 +102,13 @@ func (p *Provisioner) inspect(spec Spec, op operation) (*desired, fieldErrors) {
 func (g *desired) checkSource(f *fieldErrors) {
 	// A pointer to a source has its methods too, and a nil one would panic.
 	if v := reflect.ValueOf(g.Source); !v.IsValid() || (v.Kind() == reflect.Pointer && v.IsNil()) {
-		f.add("Source", "is required: a Template, an Image or Blank")
+		f.add("Source", "is required: a Template, an Image or Blank for a VM, and an Archive or a Template for a container")
 		g.Source = Blank{}
 		return
 	}
 	g.Source = g.Source.clean(f)
+	_, isArchive := g.Source.(Archive)
+	f.when(isArchive && !g.isContainer(), "Source", "an Archive makes only containers: see Provisioner.Containers")
 }
 
 func (g *desired) checkLabels(f *fieldErrors) {
@@ -101,16 +117,27 @@ func (g *desired) checkLabels(f *fieldErrors) {
 	f.when(len(g.Placement.Group) > maxLabel, "Placement.Group", "is longer than %d bytes", maxLabel)
 
 	if g.Tags != nil {
-		g.Tags = append([]string{}, splitTags(g.Tags)...)
-		f.err("Tags", (&proxmox.VMConfig{Tags: g.Tags}).Validate())
-		f.when(slices.ContainsFunc(g.Tags, stored.IsOwnTag), "Tags", "those that begin with %q are the provisioner's own", stored.TagPrefix)
+		g.Tags = f.tags("Tags", g.Tags)
 	}
+	g.AddTags = f.tags("AddTags", g.AddTags)
+
+	g.DisplayName = strings.TrimSpace(g.DisplayName)
+	f.err("DisplayName", (&proxmox.VMConfig{Name: g.DisplayName}).Validate())
+	f.when(g.DisplayName != "" && g.untagged, "DisplayName", "needs the provisioner's tags: without them, the name is how a VM is found")
 
 	g.Description = strings.TrimRightFunc(g.Description, unicode.IsSpace)
 	f.when(stored.HasMark(g.Description), "Description", "holds a line that reads as an owner mark")
 	f.when(!utf8.ValidString(g.Description), "Description", "is not UTF-8 text")
 	f.when(utf8.RuneCountInString(g.Description) > maxDescription, "Description",
 		"is longer than %d characters", maxDescription)
+}
+
+// tags checks a list of tags, and returns it split and sorted. That is never nil.
+func (f *fieldErrors) tags(field string, typed []string) []string {
+	tags := append([]string{}, splitTags(typed)...)
+	f.err(field, (&proxmox.VMConfig{Tags: tags}).Validate())
+	f.when(slices.ContainsFunc(tags, stored.IsOwnTag), field, "those that begin with %q are the provisioner's own", stored.TagPrefix)
+	return tags
 }
 
 func (g *desired) checkHardware(f *fieldErrors) {
@@ -175,8 +202,8 @@ func (g *desired) checkDisks(f *fieldErrors) {
 
 func (g *desired) checkLifecycle(f *fieldErrors) {
 	g.Power = cmp.Or(Power(stored.Normalise(string(g.Power))), PowerOn)
-	f.when(g.Power != PowerOn && g.Power != PowerOff, "Power", "%q is neither on nor off", g.Power)
-	f.when(g.HA != nil && (g.HA.VMID != 0 || g.HA.State != ""), "HA", "leave VMID and State unset: they follow the VM")
+	f.when(!slices.Contains([]Power{PowerOn, PowerOff, PowerKeep}, g.Power), "Power", "%q is not on, off or keep", g.Power)
+	f.when(g.HA != nil && (g.HA.VMID != 0 || g.HA.State != ""), "HA", "leave VMID and State unset: they follow the %s", g.noun())
 
 	f.err("Ready", g.Ready.Validate())
 	f.when(g.Ready.Timeout < 0, "Ready.Timeout", "is negative")
@@ -189,23 +216,32 @@ func (g *desired) checkLifecycle(f *fieldErrors) {
 		f.when(g.CloudInit != nil, "CloudInit", "belongs in the spec of each clone, since a template never boots")
 		f.when(!g.Ready.IsZero(), "Ready", "does not apply to a template, which never boots")
 		f.when(g.HA != nil, "HA", "does not apply to a template, which never runs")
+		f.when(g.Replacement.Allow, "Replacement", "does not apply to a template, on which clones may depend")
 		g.Power = PowerOff
 	}
 }
 
 func (g *desired) needsAgent() bool {
+	if g.isContainer() {
+		return false
+	}
 	c := g.Ready.Conditions
 	c.Probe = nil
+	if c.PortAddress.IsValid() || g.knowsAddress() {
+		c.Port = 0
+	}
 	return !c.IsZero()
 }
 
 // watched reports whether the spec has the first boot checked.
-func (g *desired) watched() bool { return g.Power == PowerOn && !g.Ready.IsZero() }
+func (g *desired) watched() bool { return g.Power != PowerOff && !g.Ready.IsZero() }
 
 func (g *desired) checkSeed(f *fieldErrors, canWriteSnippets bool) {
 	c := *g.CloudInit
 	c.Storage, c.Slot = strings.TrimSpace(c.Storage), disks.Slot(stored.Normalise(string(c.Slot)))
+	c.OS = cloudinit.OS(stored.Normalise(string(c.OS)))
 	g.CloudInit = &c
+	g.checkSeedPolicy(f)
 	if c.Slot != "" {
 		f.err("CloudInit.Slot", new(proxmox.VMConfig).SetCDROM(c.Slot, ""))
 		f.when(g.wantsSlot(c.Slot), "CloudInit.Slot", "%s is also wanted for a disk", c.Slot)
@@ -213,6 +249,8 @@ func (g *desired) checkSeed(f *fieldErrors, canWriteSnippets bool) {
 	if c.Native != nil {
 		rest := c
 		rest.Native, rest.Storage, rest.Slot, rest.RemoveWhenReady = nil, "", "", false
+		rest.RemoveNow, rest.OnChange = false, ""
+		f.when(c.RemoveNow, "CloudInit.RemoveNow", "does not work with Native, whose settings stay in the config")
 		f.when(!reflect.ValueOf(rest).IsZero(), "CloudInit.Native",
 			"cannot be combined with user-data, a network or snippets: put the user and keys in Config instead")
 		f.when(c.RemoveWhenReady, "CloudInit.RemoveWhenReady", "does not work with Native, whose settings stay in the config")
@@ -221,7 +259,9 @@ func (g *desired) checkSeed(f *fieldErrors, canWriteSnippets bool) {
 	}
 
 	var err error
-	g.userData, err = cloudinit.Combine(c.Config, c.UserData)
+	if c.OS == "" {
+		g.userData, err = cloudinit.Combine(c.Config, c.UserData)
+	}
 	for _, err := range flatten(err) {
 		if errors.Is(err, cloudinit.ErrCannotCombine) {
 			f.err("CloudInit.UserData", err)
@@ -230,20 +270,17 @@ func (g *desired) checkSeed(f *fieldErrors, canWriteSnippets bool) {
 		}
 	}
 	f.when(c.LoadUserData != nil && len(c.UserData) > 0, "CloudInit.LoadUserData", "is set beside UserData: choose one")
-	f.err("CloudInit.MetaData", c.MetaData.Validate())
-	if c.Network != nil {
-		f.err("CloudInit.Network", c.Network.Validate())
-	}
+	g.checkSeedOS(f)
 	f.when(c.Snippets && !canWriteSnippets, "CloudInit.Snippets",
 		"the API takes no snippets: give the provisioner WithSnippetWriter, or use the ISO")
 	beyondAgent := g.Ready.Conditions
 	beyondAgent.Agent = false
 	f.when(c.RemoveWhenReady && beyondAgent.IsZero(), "CloudInit.RemoveWhenReady",
-		"needs a condition in Ready that shows the guest has read its seed, such as CloudInit")
+		"needs a condition in Ready that shows the guest has read its seed, such as CloudInit; without one, see RemoveNow")
 }
 
 func (g *desired) wantsSlot(slot disks.Slot) bool {
-	return slices.ContainsFunc(g.Disks, func(w disks.Want) bool { return w.Slot == slot })
+	return g.attachesAt(slot) || slices.ContainsFunc(g.Disks, func(w disks.Want) bool { return w.Slot == slot })
 }
 
 // sourceFingerprint also tells a template in the making from a VM.
@@ -254,6 +291,13 @@ func (g *desired) sourceFingerprint() string {
 	return g.Source.fingerprint()
 }
 
+func (g *desired) noun() noun.Noun { return noun.Of(g.isContainer()) }
+
 func (g *desired) target() target {
-	return target{name: g.Name, id: g.id, op: g.op, ids: g.ids, fixedID: g.VMID, mustExist: g.MustExist, rollback: g.Rollback}
+	serves := g.CloudInit != nil && g.CloudInit.RemoveNow
+	return target{
+		name: g.Name, id: g.id, key: g.key(), noun: g.noun(), op: g.op, ids: g.ids, fixedID: g.VMID, mustExist: g.MustExist,
+		shownAs: strings.TrimSpace(g.DisplayName), rollback: g.Rollback && !serves,
+		generation: generationOf(g.Generation), replacement: g.Replacement,
+	}
 }

@@ -3,10 +3,7 @@ package provision
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
-	"strings"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
@@ -40,26 +37,13 @@ func (k vmKind) marksOn(ctx context.Context, ref proxmox.VMRef, storage string) 
 	slices.SortFunc(backups, func(a, b proxmox.Volume) int { return b.Created.Compare(a.Created) })
 	var marks []stored.Mark
 	for _, backup := range backups[:min(len(backups), maxBackups)] {
-		var file string
-		path := "/nodes/" + url.PathEscape(ref.Node) + "/vzdump/extractconfig"
-		if err := k.p.client.Do(ctx, http.MethodGet, path, url.Values{"volume": {string(backup.ID)}}, &file); err != nil {
+		config, err := k.p.client.VMs.BackupConfig(ctx, ref.Node, backup.ID)
+		if err != nil {
 			return marks, err
 		}
-		if m, found, _ := stored.ParseMark(notesIn(file)); found && m.VMID == ref.ID {
+		if m, found, _ := stored.ParseMark(config.Description); found && m.VMID == ref.ID {
 			marks = append(marks, m)
 		}
 	}
 	return marks, nil
-}
-
-// notesIn returns the notes of a config file, which has them as comments, escaped as in a URL's path.
-func notesIn(file string) string {
-	var notes strings.Builder
-	for line := range strings.Lines(file) {
-		escaped, ok := strings.CutPrefix(line, "#")
-		if text, err := url.PathUnescape(escaped); ok && err == nil {
-			notes.WriteString(text)
-		}
-	}
-	return notes.String()
 }

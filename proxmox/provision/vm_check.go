@@ -35,17 +35,19 @@ func (c *vmCheck) run(ctx context.Context) {
 		c.fail(TopicVM, c.refused)
 	}
 	for _, check := range []func(context.Context){
-		c.checkKeys, c.checkRootOnly, c.checkPrivileges, c.checkTags, c.checkPool, c.checkHA,
+		c.checkKeys, c.checkRootOnly, c.checkNICsWithoutBridge, c.checkPrivileges, c.checkTags, c.checkPool, c.checkHA, c.checkHARule,
 		c.checkCPU, c.checkMachine, c.checkSize, c.checkBridges, c.checkMappings,
-		c.checkImage, c.checkSeedPlace, c.checkDiskStorages, c.checkDiskRemovals, c.checkFiles, c.checkThinPools,
+		c.checkImage, c.checkSeedPlace, c.checkRedelivery, c.checkIgnoredSeed, c.checkDiskStorages, c.checkCloneFormat, c.checkDiskRemovals, c.checkFiles, c.checkThinPools,
+		c.checkAttachments, c.checkAddress, c.checkFirewall,
 	} {
 		check(ctx)
 	}
 	c.checkTopology()
+	c.checkGuestType()
 	c.checkBootOrder()
 	c.checkPlacement()
 	if !c.partial {
-		c.problems = append(c.problems, c.g.readinessProblems(c.config)...)
+		c.problems = slices.Concat(c.problems, c.g.readinessProblems(c.config), c.g.seedProblems(c.s))
 	}
 }
 
@@ -63,7 +65,7 @@ func (c *vmCheck) warn(topic Topic, format string, args ...any) {
 
 // cannotRun is for what Proxmox accepts in a config, and fails on at the start. It only warns of a VM that stays off.
 func (c *vmCheck) cannotRun(topic Topic, err error) {
-	c.add(problem{topic: topic, err: err, warning: c.g.Power == PowerOff})
+	c.add(problem{topic: topic, err: err, warning: !c.g.endsRunning(c.s)})
 }
 
 func invalid(format string, args ...any) error {
@@ -92,16 +94,21 @@ func (c *vmCheck) checkPlacement() {
 		c.add(placementWarning(warning))
 	}
 	if c.fields["Placement"] && c.s.cluster.offline(c.node) {
-		c.fail(TopicNode, retry.Later.Errorf("%w: the VM is to move to %s, which is offline", proxmox.ErrNodeUnreachable, c.node))
+		c.fail(TopicNode, retry.Later.Errorf("%w: the %s is to move to %s, which is offline", proxmox.ErrNodeUnreachable, c.g.noun(), c.node))
 	}
 }
 
 func (c *vmCheck) checkPool(ctx context.Context) {
-	joins := c.create != nil || c.fields["Pool"]
-	if c.g.Pool != "" && joins && c.poolMissing(ctx, c.g.Pool) {
+	if c.create != nil || c.fields["Pool"] {
+		c.checkPoolExists(ctx, c.g.Pool)
+	}
+}
+
+func (c *vmCheck) checkPoolExists(ctx context.Context, pool string) {
+	if pool != "" && c.poolMissing(ctx, pool) {
 		c.add(problem{
-			topic: TopicSpec, err: missing(proxmox.ObjectPool, "Pool: there is no pool %q", c.g.Pool),
-			suggestion: "pveum pool add " + shellWord(c.g.Pool),
+			topic: TopicSpec, err: missing(proxmox.ObjectPool, "Pool: there is no pool %q", pool),
+			suggestion: "pveum pool add " + shellWord(pool),
 		})
 	}
 }
@@ -114,7 +121,7 @@ func (c *vmCheck) needVersion(ctx context.Context, major, minor int, feature str
 
 func (c *vmCheck) checkHA(ctx context.Context) {
 	if c.s.status.HAState == "error" && (c.starts || c.fields["Power"]) {
-		c.fail(TopicVM, haFailure(c.s.Ref))
+		c.fail(TopicVM, haFailure(c.s.Label()))
 	}
 	ha := c.g.HA
 	if ha == nil || (!c.fields["HA"] && c.create == nil) {

@@ -10,6 +10,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/qemuconf"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 )
 
 // holds reports whether any one of the privileges is listed for a path. The list may show more than the server
@@ -20,14 +21,20 @@ func (c *vmCheck) holds(path string, privileges ...string) bool {
 
 // need refuses unless the caller holds any one of the privileges.
 func (c *vmCheck) need(path string, privileges ...string) {
+	if err := c.lacks(path, privileges...); err != nil {
+		c.fail(TopicPrivilege, err)
+	}
+}
+
+func (c *vmCheck) lacks(path string, privileges ...string) error {
 	if c.permissions == nil || c.holds(path, privileges...) {
-		return
+		return nil
 	}
 	detail := &proxmox.Error{
 		Message: fmt.Sprintf("the caller lacks %s on %s", strings.Join(privileges, " or "), path),
 		ACLPath: path, Privileges: privileges, NotRun: true,
 	}
-	c.fail(TopicPrivilege, fmt.Errorf("%w: %w", proxmox.ErrPermission, detail))
+	return fmt.Errorf("%w: %w", proxmox.ErrPermission, detail)
 }
 
 // needOnVM also counts the pool that the VM is to be in, as the list knows nothing of a VM that is newer than itself.
@@ -67,7 +74,7 @@ func (c *vmCheck) checkPrivileges(ctx context.Context) {
 		c.needOnVM("VM.Migrate")
 	}
 	if c.fields["Pool"] {
-		c.need("/pool/"+c.g.Pool, "Pool.Allocate")
+		c.checkPoolAccess()
 	}
 	if c.fields["HA"] {
 		c.need("/", "Sys.Audit")
@@ -82,13 +89,26 @@ func (c *vmCheck) checkPrivileges(ctx context.Context) {
 	}
 }
 
+// checkPoolAccess looks again before it refuses a new guest. A clone joins its pool last of all, so a rival's may have
+// done that since the listing.
+func (c *vmCheck) checkPoolAccess() {
+	err := c.lacks("/pool/"+c.g.Pool, "Pool.Allocate")
+	if err == nil {
+		return
+	}
+	if !c.s.Mark.Built && c.s.Pool == "" && c.s.Mark.Pool == c.g.Pool {
+		err = retry.Conflict.Wrap(err)
+	}
+	c.fail(TopicPrivilege, err)
+}
+
 func (c *vmCheck) checkCreateAccess() {
 	c.needOnVM("VM.Allocate")
 	// A VM that the caller could not see would be taken for another's, and be made again and again.
 	path := fmt.Sprint("/vms/", c.create.mark.VMID)
 	if c.permissions != nil && !c.holds(path, "VM.Audit") && (c.g.Pool == "" || !c.holds("/pool/"+c.g.Pool, "VM.Audit")) {
-		c.fail(TopicPrivilege, fmt.Errorf("%w: the caller could not see the new VM: grant VM.Audit on /vms, or set Pool to one on which it has that",
-			proxmox.ErrPermission))
+		c.fail(TopicPrivilege, fmt.Errorf("%w: the caller could not see the new %s: grant VM.Audit on /vms, or set Pool to one on which it has that",
+			proxmox.ErrPermission, c.g.noun()))
 	}
 	clone, template := c.create.at.Clone, c.create.at.template
 	if clone == nil {
@@ -107,10 +127,16 @@ func (c *vmCheck) checkCreateAccess() {
 }
 
 func (c *vmCheck) checkWriteAccess(write proxmox.ConfigChange) {
+	if c.g.isContainer() {
+		c.checkContainerWrite(write)
+		return
+	}
 	key := write.Key
 	privileges := qemuconf.Privileges(key)
 	switch {
-	case disks.Slot(key).Valid(): // disks have steps of their own, so this is a CD-ROM
+	case holdsDisk(key, cmp.Or(write.New, write.Old)):
+		c.needOnVM("VM.Config.Disk")
+	case disks.Slot(key).Valid():
 		if c.create == nil || c.create.at.template != nil {
 			c.needOnVM("VM.Config.CDROM")
 		}
@@ -127,6 +153,11 @@ func (c *vmCheck) checkWriteAccess(write proxmox.ConfigChange) {
 	if key == "cpu" && custom && c.changesOption("cpu", "cputype") && !c.holds("/nodes", "Sys.Audit") {
 		c.need("/mapping/cpu/"+model, "Mapping.Use")
 	}
+}
+
+func holdsDisk(key, value string) bool {
+	drive, _ := disks.Parse(key, value)
+	return drive.IsDisk()
 }
 
 func (c *vmCheck) checkDeviceAccess(key, value string) {
@@ -167,5 +198,32 @@ func (c *vmCheck) checkRootOnly(ctx context.Context) {
 	for _, action := range actions {
 		err := fmt.Errorf("%w: it takes that user's password, and not a token, to %s", proxmox.ErrRootOnly, action)
 		c.add(problem{topic: TopicPrivilege, err: err, warning: s.caller == ""})
+	}
+}
+
+// checkNICsWithoutBridge only warns, since the fix came with qemu-server 9.0.25, whose version the API does not tell.
+func (c *vmCheck) checkNICsWithoutBridge(ctx context.Context) {
+	var keys []string
+	note := func(key, value string) {
+		if strings.HasPrefix(key, "net") && value != "" && qemuconf.Options(key, value)["bridge"] == "" {
+			keys = append(keys, key)
+		}
+	}
+	for _, write := range c.writes {
+		note(write.Key, write.Old)
+		note(write.Key, write.New)
+	}
+	if c.create != nil && c.create.at.template != nil {
+		for key, value := range c.create.at.template.config.Values() {
+			note(key, value)
+		}
+	}
+	if len(keys) == 0 {
+		return
+	}
+	if s, ok := c.server(ctx); ok && !s.version.AtLeast(9, 1) && s.caller != "root@pam" {
+		slices.Sort(keys)
+		c.warn(TopicBridge, "%s: Proxmox VE %s may let only root@pam write, change or clone a NIC without a bridge",
+			strings.Join(slices.Compact(keys), ", "), s.version)
 	}
 }

@@ -40,8 +40,8 @@ func cpuNeeds(model string) []string {
 	return nil
 }
 
-// lackedFeatures returns what a node lacks to run a model, and whether that could be read.
-func (r *factReader) lackedFeatures(ctx context.Context, node, model string) ([]string, bool) {
+// missingFeatures returns what a node lacks to run a model, and whether that could be read.
+func (r *factReader) missingFeatures(ctx context.Context, node, model string) ([]string, bool) {
 	needs := cpuNeeds(model)
 	if len(needs) == 0 {
 		return nil, true
@@ -68,7 +68,7 @@ func (c *vmCheck) checkCPU(ctx context.Context) {
 	if isEmulated(c.config) || (!changed && (!c.starts || c.restarts)) { // a VM that runs has shown that it can
 		return
 	}
-	if lacked, _ := c.lackedFeatures(ctx, c.node, model); len(lacked) > 0 {
+	if lacked, _ := c.missingFeatures(ctx, c.node, model); len(lacked) > 0 {
 		c.cannotRun(TopicNode, invalid("%s cannot run the CPU type %s, as its processor lacks %s: choose another CPU.Type",
 			c.node, model, strings.Join(lacked, ", ")))
 	}
@@ -106,10 +106,10 @@ func (p *Provisioner) chooseCPU(ctx context.Context, g *desired, l *listing, vm 
 		return nil
 	}
 	facts := p.newFactReader(false)
-	lacked, ok := facts.lackedFeatures(ctx, vm.at.Node, defaultCPU)
+	lacked, ok := facts.missingFeatures(ctx, vm.at.Node, defaultCPU)
 	if facts.outage != nil { // which may be over
 		facts = p.newFactReader(true)
-		lacked, ok = facts.lackedFeatures(ctx, vm.at.Node, defaultCPU)
+		lacked, ok = facts.missingFeatures(ctx, vm.at.Node, defaultCPU)
 	}
 	switch {
 	case facts.outage != nil: // the VM would keep the old type for life
@@ -135,7 +135,7 @@ func (p *Provisioner) ruleOutProcessors(ctx context.Context, w *placementRequest
 		if !allows(w.Rules, node) {
 			continue
 		}
-		if lacked, _ := facts.lackedFeatures(ctx, node, config.CPU.Type); len(lacked) > 0 {
+		if lacked, _ := facts.missingFeatures(ctx, node, config.CPU.Type); len(lacked) > 0 {
 			w.ruleOut(node, placement.CauseCPU, "cannot run the CPU type %s, as its processor lacks %s", config.CPU.Type, strings.Join(lacked, ", "))
 		}
 	}

@@ -160,6 +160,10 @@ func (c *vmCheck) findFile(ctx context.Context, key string, volume disks.VolumeI
 	if ours || !listable {
 		return nil
 	}
+	return c.findListedFile(ctx, key, volume, content)
+}
+
+func (c *vmCheck) findListedFile(ctx context.Context, key string, volume disks.VolumeID, content proxmox.Content) error {
 	if _, ok := c.useStorage(ctx, key, volume.Storage(), ""); !ok {
 		return nil
 	}
@@ -167,7 +171,7 @@ func (c *vmCheck) findFile(ctx context.Context, key string, volume disks.VolumeI
 		return nil
 	}
 	files, ok := c.files(ctx, c.node, volume.Storage(), content)
-	if !ok || slices.ContainsFunc(files, func(v proxmox.Volume) bool { return v.ID == volume }) {
+	if !ok || hasVolume(files, volume) {
 		return nil
 	}
 	return missing(proxmox.ObjectVolume, "%s: %s does not have the file %s", key, c.node, volume)

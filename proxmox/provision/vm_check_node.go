@@ -26,7 +26,7 @@ func (c *vmCheck) checkSize(context.Context) {
 		c.add(problem{
 			topic:   TopicCapacity,
 			err:     invalid("the VM would have %d MiB of memory, and %s has %d in all", memoryMiB, c.node, disks.Size(node.MemoryBytes)/disks.MiB),
-			warning: c.g.Power == PowerOff || !c.changes("memory"),
+			warning: !c.g.endsRunning(c.s) || !c.changes("memory"),
 		})
 	}
 }
@@ -70,7 +70,8 @@ func (c *vmCheck) checkBridges(ctx context.Context) {
 		err := missing(proxmox.ObjectOther, "%s: %s has no bridge or vnet %q that this caller can see; it has %q", key, c.node, bridge, names)
 		// A bridge that was made outside Proxmox is not listed either, and trying a start costs nothing.
 		mayTry := !changed && !c.restarts && c.g.config.NICs[n].Bridge == ""
-		c.add(problem{topic: TopicBridge, err: err, warning: mayTry || c.g.Power == PowerOff})
+		failsWrite := changed && c.g.isContainer() // Proxmox stores it, and then fails every write
+		c.add(problem{topic: TopicBridge, err: err, warning: !failsWrite && (mayTry || !c.g.endsRunning(c.s))})
 	}
 }
 

@@ -100,6 +100,9 @@ func (o *outcome) allocations() []allocation {
 		}
 		bySlot[step.Slot] = disk
 	}
+	for _, step := range o.steps {
+		all = append(all, step.allocates...)
+	}
 	return all
 }
 
@@ -108,8 +111,7 @@ func (o *outcome) storageAfterMove(storage string) string {
 	if o.create != nil && o.create.at.Clone != nil {
 		storage = cmp.Or(o.create.at.Clone.Storage, storage)
 	}
-	shared := slices.ContainsFunc(o.s.cluster.Storages, func(s proxmox.StorageResource) bool { return s.Name == storage && s.Shared })
-	if o.node != o.s.Ref.Node && !shared {
+	if o.node != o.s.Ref.Node && !o.s.cluster.isShared(storage) {
 		return cmp.Or(o.s.Mark.Storage, storage)
 	}
 	return storage
@@ -121,7 +123,7 @@ func (c *vmCheck) checkDiskStorages(ctx context.Context) {
 	for _, a := range c.allocations() {
 		var content proxmox.Content
 		if a.isNew {
-			content = proxmox.ContentImages
+			content = c.g.diskContent()
 		}
 		if s, ok := c.useStorage(ctx, string(a.slot), a.storage, content); ok && s.Total > 0 {
 			usable[a.storage] = s
@@ -152,8 +154,8 @@ func (c *vmCheck) checkRoom(ctx context.Context, s proxmox.StorageStatus, need d
 	}
 	thick := s.Type == "lvm"
 	if s.Type == "zfspool" {
-		config, ok := c.storageConfig(ctx, s.Name)
-		thick = ok && !config.Sparse()
+		config, err := c.storageConfig(ctx, s.Name)
+		thick = err == nil && !config.Sparse()
 	}
 	text := fmt.Sprintf("the disks need %s more on %s, which has %s free", need, s.Name, s.Free/disks.MiB*disks.MiB)
 	switch {
@@ -194,9 +196,12 @@ func (c *vmCheck) checkDiskRemovals(ctx context.Context) {
 		}
 		for _, step := range deletions {
 			if drive, held := config.Disks.Find(step.Volume); held && drive.Slot().Bus() != disks.Unused {
-				c.fail(TopicVM, fmt.Errorf("%w: the step %q deletes a volume that the snapshot %q holds: delete the snapshot first",
-					disks.ErrRefused, step, snapshot.Name))
+				c.fail(TopicVM, heldBySnapshot(step, snapshot.Name))
 			}
 		}
 	}
+}
+
+func heldBySnapshot(step fmt.Stringer, snapshot string) error {
+	return fmt.Errorf("%w: the step %q deletes a volume that the snapshot %q holds: delete the snapshot first", disks.ErrRefused, step, snapshot)
 }

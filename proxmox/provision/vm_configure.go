@@ -21,14 +21,15 @@ func (g *desired) configure(s *observed) ([]step, error) {
 	if err := g.layOver(s, next); err != nil {
 		return nil, err
 	}
-	if !strings.EqualFold(next.Name, g.Name) {
+	g.takeOverMACs(s, next)
+	if g.DisplayName != "" { // only with the tags, since until then the name is how the VM is found
+		next.Name = g.DisplayName
+	} else if !strings.EqualFold(next.Name, g.Name) {
 		next.Name = g.Name
 	}
-	m.State, m.Group = stored.Kept, cmp.Or(g.Placement.Group, m.Group)
-	m.Trial = m.Trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
-	m.Awaited = !m.Ready && !g.Ready.IsZero() && (m.Awaited || g.watched())
+	g.noteKept(s, &m)
 	if !m.Built {
-		m.Used = m.Used || s.used // the task log that shows it stays behind when the VM moves
+		g.noteStaticAddresses(&m)
 		if g.needsAgent() {
 			next.Agent.Enabled = new(true)
 		}
@@ -36,11 +37,7 @@ func (g *desired) configure(s *observed) ([]step, error) {
 			return nil, err
 		}
 	}
-	tags := g.Tags
-	if tags == nil {
-		tags = stored.UserTags(next.Tags)
-	}
-	next.Tags = slices.Concat(tags, g.ownTags(s.config, m))
+	next.Tags = slices.Concat(g.userTags(next.Tags), g.ownTags(s.config, m))
 	text := cmp.Or(g.Description, stored.UserText(next.Description))
 	next.Description = m.Below(text)
 
@@ -59,11 +56,39 @@ func (g *desired) configure(s *observed) ([]step, error) {
 	return steps, nil
 }
 
+// noteKept brings the mark of a guest that has won its claim up to date with the spec.
+func (g *desired) noteKept(s *observed, m *stored.Mark) {
+	m.State, m.Group = stored.Kept, cmp.Or(g.Placement.Group, m.Group)
+	m.Trial = m.Trial && !g.Ready.IsZero() // a caller who checks nothing may put the VM to use
+	m.Awaited = !m.Ready && !g.Ready.IsZero() && (m.Awaited || g.watched())
+	if takesAnyGeneration(*m) {
+		m.Generation = g.target().generation
+	}
+	if !m.Built {
+		m.Used = m.Used || s.used // the task log that shows it stays behind when the VM moves
+	}
+}
+
+// userTags returns the tags that a guest should have beside the provisioner's, given those that it has.
+func (g *desired) userTags(have []string) []string {
+	tags := slices.Clone(g.Tags)
+	if tags == nil {
+		tags = stored.UserTags(have)
+	}
+	for _, added := range g.AddTags {
+		if !slices.ContainsFunc(tags, func(tag string) bool { return strings.EqualFold(tag, added) }) {
+			tags = append(tags, added)
+		}
+	}
+	return tags
+}
+
 // layOver edits a config of the VM to have the spec's keys.
 func (g *desired) layOver(s *observed, config *proxmox.VMConfig) error {
 	if err := config.Overlay(g.config); err != nil {
 		return err
 	}
+	g.flagNICs(config)
 	if !s.Mark.Built {
 		return nil
 	}

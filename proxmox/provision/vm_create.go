@@ -8,6 +8,7 @@ import (
 
 	"github.com/pvekit/pvekit/placement"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
@@ -16,9 +17,10 @@ type newVM struct {
 	at   decision
 	mark stored.Mark
 
-	cpu    string // for a VM that is created empty, and whose spec names none
-	oldCPU string // why it does not get one
-	live   liveImport
+	cpu     string // for a VM that is created empty, and whose spec names none
+	oldCPU  string // why it does not get one
+	live    liveImport
+	archive archiveFile // that a container is made from
 }
 
 func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark, discarded []*vmRecord) (action, error) {
@@ -43,7 +45,7 @@ func (d *vmDriver) create(ctx context.Context, e env, l *listing, m stored.Mark,
 
 // beforeCreation waits for the tasks of an earlier VM of that ID, and sees to it that no VM is made for nothing.
 func (g *desired) beforeCreation(ctx context.Context, e env, vm *newVM) (*wait, error) {
-	w, err := e.p.awaitTasksOf(ctx, PhaseCreating, vm.mark.VMID, []string{vm.at.firstNode(), vm.at.Node}, vmKind{}.changesGuest)
+	w, err := e.p.awaitTasksOf(ctx, PhaseCreating, noun.VM, vm.mark.VMID, []string{vm.at.firstNode(), vm.at.Node}, vmKind{}.changesGuest)
 	if w == nil && err == nil {
 		_, err = g.loadUserData(ctx)
 	}
@@ -53,7 +55,7 @@ func (g *desired) beforeCreation(ctx context.Context, e env, vm *newVM) (*wait, 
 func (g *desired) createStep(l *listing, vm *newVM) step {
 	at := vm.at
 	ref := proxmox.VMRef{Node: at.firstNode(), ID: vm.mark.VMID}
-	s := step{phase: PhaseCreating, summary: creation(at.Decision, ref.ID)}
+	s := step{phase: PhaseCreating, summary: g.creation(at.Decision, ref.ID)}
 	if at.Clone != nil {
 		s.storageLockKey = l.storageKey(at.Clone.Node, cmp.Or(at.Clone.Storage, at.template.bootStorage()))
 	}
@@ -73,14 +75,15 @@ func (g *desired) createStep(l *listing, vm *newVM) step {
 	return s
 }
 
-func creation(d placement.Decision, vmid int) string {
+func (g *desired) creation(d placement.Decision, vmid int) string {
+	kind := g.noun()
 	switch {
 	case d.Clone == nil:
-		return fmt.Sprintf("create VM %d on %s", vmid, d.Node)
+		return fmt.Sprintf("create %s %d on %s", kind, vmid, d.Node)
 	case d.Clone.Full:
-		return fmt.Sprintf("clone %d in full to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+		return fmt.Sprintf("clone %d in full to %s %d on %s", d.Clone.VMID, kind, vmid, d.Clone.Target)
 	}
-	return fmt.Sprintf("clone %d linked to VM %d on %s", d.Clone.VMID, vmid, d.Clone.Target)
+	return fmt.Sprintf("clone %d linked to %s %d on %s", d.Clone.VMID, kind, vmid, d.Clone.Target)
 }
 
 // emptyConfig is what a VM that is not cloned starts from.
@@ -101,6 +104,9 @@ func (vm *newVM) predict(g *desired, l *listing) (*observed, error) {
 		return nil, err
 	}
 	s.Ref.Node = vm.at.firstNode()
+	if s.isContainer() {
+		return s, nil
+	}
 	s.config.CPU.Type = cmp.Or(s.config.CPU.Type, vm.cpu)
 	values := s.config.Values()
 	values["name"], values["description"] = g.Name, vm.mark.Below(g.Description)
@@ -109,12 +115,15 @@ func (vm *newVM) predict(g *desired, l *listing) (*observed, error) {
 }
 
 // writes returns the keys that the create call sends, given the predicted config. A clone call sends none.
-func (vm *newVM) writes(predicted *proxmox.VMConfig) []proxmox.ConfigChange {
+func (vm *newVM) writes(predicted *observed) []proxmox.ConfigChange {
 	if vm.at.template != nil {
 		return nil
 	}
 	var writes []proxmox.ConfigChange
-	values := predicted.Values()
+	values := predicted.config.Values()
+	if predicted.isContainer() {
+		values = predicted.container.config.Values()
+	}
 	for _, key := range sortedKeys(values) {
 		writes = append(writes, proxmox.ConfigChange{Key: key, New: values[key]})
 	}
@@ -124,10 +133,9 @@ func (vm *newVM) writes(predicted *proxmox.VMConfig) []proxmox.ConfigChange {
 func (vm *newVM) cloneOrCreate(ctx context.Context, client *proxmox.Client, g *desired, ref proxmox.VMRef) (proxmox.UPID, error) {
 	d, description := vm.at, vm.mark.Below(g.Description)
 	if d.Clone != nil {
-		return client.VMs.Clone(ctx, d.template.Ref, ref.ID, proxmox.CloneOptions{
-			Name: g.Name, Description: description, Pool: g.Pool,
-			Node: d.Clone.Target, Full: &d.Clone.Full, Storage: d.Clone.Storage,
-		})
+		opts := g.cloneOptions(d)
+		opts.Name, opts.Description = g.Name, description
+		return client.VMs.Clone(ctx, d.template.Ref, ref.ID, opts)
 	}
 	config, err := g.emptyConfig()
 	if err != nil {

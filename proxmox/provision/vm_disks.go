@@ -11,6 +11,9 @@ import (
 const efiSlot, tpmSlot disks.Slot = "efidisk0", "tpmstate0"
 
 func (g *desired) prepareDisks(s *observed) ([]step, error) {
+	if g.isContainer() {
+		return g.mountSteps(s)
+	}
 	wants, err := g.keepData(s, g.wants(s))
 	if err != nil {
 		return nil, err
@@ -99,9 +102,7 @@ func (g *desired) firstDiskStorage(s *observed, wants []disks.Want) string {
 	if i := slices.IndexFunc(wants, func(w disks.Want) bool { return w.Slot == first && w.Storage != "" }); i >= 0 {
 		return wants[i].Storage
 	}
-	drive, _ := s.config.Disks.Get(first)
-	volume, _ := drive.Volume()
-	return volume.Storage()
+	return s.storageAt(first)
 }
 
 // firstDiskSlot is where a VM that is created empty gets its boot disk.

@@ -16,12 +16,15 @@ func (g *desired) changeDisks(s *observed) ([]step, error) {
 	steps, err := g.prepareDisks(s)
 	for i, next := range steps {
 		deletes := next.disk.Kind == disks.StepDestroy || next.disk.Kind == disks.StepMoveStorage
-		if deletes && next.disk.Volume != "" && (s.Mark.Built || s.used) {
+		if deletes && next.disk.Volume != "" && s.othersMayUseDisks() {
 			steps[i].harm = &harm{kind: claim.Alters, guest: s.Guest, deletes: []disks.VolumeID{next.disk.Volume}}
 		}
 	}
 	return steps, err
 }
+
+// othersMayUseDisks is false only for a guest that the provisioner has made, and that has not been in use.
+func (s *observed) othersMayUseDisks() bool { return s.Mark.Built || s.used || s.Mark.Adopted() }
 
 // trackedSlots are those whose volumes the mark notes: the spec's, and the firmware's.
 func (g *desired) trackedSlots(s *observed) []disks.Slot {

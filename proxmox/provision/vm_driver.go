@@ -13,6 +13,7 @@ type vmDriver struct {
 	vmKind
 	spec *desired
 
+	progress    *stored.Progress
 	placed      *decision // made beforehand, for a whole fleet
 	seen        *observed
 	report      *guest.Report // of the check that found the guest ready
@@ -22,6 +23,8 @@ type vmDriver struct {
 	undo        map[string]string // the old values, as the mark had them when putting back began
 	checked     checkHistory
 	watching    bool // this call has begun the copy that the mark notes
+
+	seedTriedFor string // the UUID of the successor whose seed this call has made beforehand
 }
 
 // vmRun is one call on a VM.
@@ -32,7 +35,13 @@ type vmRun struct {
 
 func (p *Provisioner) newVMRun(g *desired, progress Progress) vmRun {
 	d := &vmDriver{vmKind: vmKind{p}, spec: g}
-	return vmRun{newRun(p, g.target(), driver[*vmRecord](d), progress), d}
+	var ofKind driver[*vmRecord] = d
+	if g.isContainer() {
+		ofKind = containerDriver{d, containerKind{d.vmKind}}
+	}
+	r := newRun(p, g.target(), ofKind, progress)
+	d.progress = &r.progress
+	return vmRun{r, d}
 }
 
 // describe returns the VM as far as it is known.
@@ -43,7 +52,7 @@ func (r vmRun) describe(done bool) VM {
 		vm.Ready = vm.Ready && done
 		return vm
 	case r.ref.ID != 0:
-		return VM{Name: r.name, Ref: r.ref}
+		return VM{Name: r.name, Ref: r.ref, Container: r.vm.spec.isContainer()}
 	}
 	return VM{}
 }
@@ -54,12 +63,18 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 		if t.justMade {
 			d.seen.powerKnown, d.seen.status.State = true, proxmox.VMStopped
 		}
-		if m := t.record.Mark; m.Built && m.Adopted() && d.spec.CloudInit != nil {
+		if m := t.record.Mark; m.Built && m.Adopted() && m.Seed == "" && d.spec.CloudInit != nil && !d.spec.CreateOnly {
 			e.warn(ctx, "CloudInit does not apply to an adopted VM")
 		}
 	}
 	s := d.seen
 	s.vmRecord, d.mark = t.record, t.record.Mark
+	if t.predecessor != nil { // that is the one to put back
+		d.mark = (*t.predecessor).Mark
+	}
+	if s.Mark.Job != 0 && !s.Hibernated() {
+		return d.finishJob(ctx, e, s)
+	}
 	if d.puttingBack {
 		return d.nextInPuttingBack(ctx, s)
 	}
@@ -72,6 +87,12 @@ func (d *vmDriver) converge(ctx context.Context, e env, t tracked[*vmRecord]) (a
 	steps, err := d.checkedSteps(ctx, e, s)
 	if err != nil {
 		return action{}, err
+	}
+	if s.Mark.Replaces != 0 && (len(steps) == 0 || steps[0].afterPredecessor) {
+		if t.predecessor == nil {
+			return action{}, nil
+		}
+		return d.trySeed(ctx, s, *t.predecessor)
 	}
 	if len(steps) == 0 {
 		return d.awaitGuest(ctx, e, s)
@@ -102,8 +123,10 @@ func (d *vmDriver) outcome() string {
 		return "is gone"
 	case d.spec.op == opEnsureTemplate:
 		return "is a template"
-	case d.spec.Power == PowerOff:
+	case d.spec.Power == PowerOff && !d.spec.CreateOnly:
 		return "is stopped"
+	case (d.spec.Power == PowerKeep || d.spec.CreateOnly) && d.seen != nil && d.seen.status.State != proxmox.VMRunning:
+		return "is left " + string(d.seen.status.State)
 	case d.spec.Ready.IsZero():
 		return "is running"
 	}

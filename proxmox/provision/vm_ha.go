@@ -15,19 +15,19 @@ import (
 const (
 	// haOrderTimeout is a few rounds of the HA manager, which forgets an order if the resource changes state first.
 	haOrderTimeout = time.Minute
-	// haTimeout covers a shutdown, and the failover from a node that has died.
-	haTimeout = 10 * time.Minute
+	// haTimeout covers the failover from a node that has died. The time of a shutdown comes on top.
+	haTimeout = 7 * time.Minute
 )
 
 // awaitHA waits if HA has been asked for this already. Its tasks end once the request is filed, long before the work.
-func awaitHA(ctx context.Context, e env, s *observed, action powerAction) (*wait, error) {
+func (g *desired) awaitHA(ctx context.Context, e env, s *observed, action powerAction) (*wait, error) {
 	if !s.status.HAManaged || action == resume {
 		return nil, nil
 	}
-	w := waitFor(action.phase(), "HA to %s %s", action, s.Ref).atMost(haTimeout)
+	w := waitFor(action.phase(), "HA to %s %s", action, s.Label()).atMost(haTimeout + g.Shutdown.timeout())
 	switch s.status.HAState {
 	case "error":
-		return nil, haFailure(s.Ref)
+		return nil, haFailure(s.Label())
 	case "request_stop", "migrate", "relocate", "fence", "recovery":
 		return w, nil
 	}
@@ -39,12 +39,12 @@ func awaitHA(ctx context.Context, e env, s *observed, action powerAction) (*wait
 }
 
 // awaitHAStop waits while a stop is queued or under way.
-func awaitHAStop(ctx context.Context, e env, s *observed) (*wait, error) {
+func (g *desired) awaitHAStop(ctx context.Context, e env, s *observed) (*wait, error) {
 	queued, err := lastHATaskIs(ctx, e, s, "hastop")
 	if err != nil || (!queued && s.status.HAState != "request_stop") {
 		return nil, err
 	}
-	return waitFor(PhaseStopping, "HA to stop %s", s.Ref).atMost(haTimeout), nil
+	return waitFor(PhaseStopping, "HA to stop %s", s.Label()).atMost(haTimeout + g.Shutdown.timeout()), nil
 }
 
 // haWasAsked goes by the resource's state, and by the tasks: a stop is only queued, and shows in the state a round later.
@@ -54,7 +54,7 @@ func haWasAsked(ctx context.Context, e env, s *observed, on bool) (bool, error) 
 		return false, err
 	}
 	if maySee {
-		resource, err := e.client.HA.Resource(ctx, s.Ref.ID)
+		resource, err := s.haService(e.client).Resource(ctx, s.Ref.ID)
 		if err != nil {
 			return false, err
 		}
@@ -73,7 +73,7 @@ func lastHATaskIs(ctx context.Context, e env, s *observed, taskType string) (boo
 	tasks, now, err := tasksOf(ctx, e, s.Ref)
 	for _, task := range tasks {
 		switch task.UPID.Type() {
-		case "hastart", "hastop", "qmstart":
+		case "hastart", "hastop", "qmstart", "vzstart":
 			recent := now.Sub(task.UPID.Started()).Abs() < haOrderTimeout
 			return task.UPID.Type() == taskType && recent && (!task.Done || task.ExitStatus == "OK"), nil
 		}
@@ -90,21 +90,22 @@ func tasksOf(ctx context.Context, e env, ref proxmox.VMRef) (tasks []proxmox.Tas
 
 // clearHAError is for a VM that HA has failed to start with a change. Disabling it is the only way out of the error
 // state, and the start that follows enables it again.
-func clearHAError(ctx context.Context, client *proxmox.Client, ref proxmox.VMRef) (action, error) {
-	resource, err := client.HA.Resource(ctx, ref.ID)
+func clearHAError(ctx context.Context, ha *proxmox.HAService, s *observed) (action, error) {
+	ref := s.Ref
+	resource, err := ha.Resource(ctx, ref.ID)
 	if err != nil {
 		return action{}, err
 	}
 	if resource.State == proxmox.HADisabled {
-		return action{wait: waitFor(PhaseStarting, "HA to clear the error of %s", ref).atMost(haTimeout)}, nil
+		return action{wait: waitFor(PhaseStarting, "HA to clear the error of %s", s.Label()).atMost(haTimeout)}, nil
 	}
-	return take(step{phase: PhaseStarting, summary: "clear its HA error", do: func(ctx context.Context, e env) (result, error) {
-		return result{}, e.client.HA.EnsureResource(ctx, proxmox.HAResource{VMID: ref.ID, State: proxmox.HADisabled})
+	return take(step{phase: PhaseStarting, summary: "clear its HA error", do: func(ctx context.Context, _ env) (result, error) {
+		return result{}, ha.EnsureResource(ctx, proxmox.HAResource{VMID: ref.ID, State: proxmox.HADisabled})
 	}}), nil
 }
 
-func haFailure(ref proxmox.VMRef) error {
-	return fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, ref)
+func haFailure(label string) error {
+	return fmt.Errorf("%w on %s: set its HA state to disabled, and fix the cause", proxmox.ErrHAFailed, label)
 }
 
 func haState(on bool) proxmox.HAState {
@@ -120,7 +121,10 @@ func (g *desired) joinHA(s *observed) ([]step, error) {
 		return nil, nil
 	}
 	want := *g.HA
-	want.VMID, want.State = s.Ref.ID, haState(g.Power == PowerOn)
+	want.VMID, want.State = s.Ref.ID, haState(g.endsRunning(s))
+	if g.Power == PowerKeep && s.ha != nil {
+		want.State = "" // it is the operator's
+	}
 	if s.ha != nil && satisfies(*s.ha, want) {
 		return nil, nil
 	}
@@ -128,7 +132,7 @@ func (g *desired) joinHA(s *observed) ([]step, error) {
 		phase:   PhaseConfiguring,
 		changes: []Change{{Field: "HA", Description: "set its HA resource", Impact: InPlace}},
 		do: func(ctx context.Context, e env) (result, error) {
-			return result{stale: stalePower}, e.client.HA.EnsureResource(ctx, want) // the status says whether HA manages it
+			return result{stale: stalePower}, s.haService(e.client).EnsureResource(ctx, want) // the status says whether HA manages it
 		},
 	}}, nil
 }
@@ -139,6 +143,7 @@ func satisfies(have, want proxmox.HAResource) bool {
 	have.Failback = cmp.Or(have.Failback, new(true))
 	have.MaxRestart, have.MaxRelocate = cmp.Or(have.MaxRestart, new(1)), cmp.Or(have.MaxRelocate, new(1))
 
+	want.State = cmp.Or(want.State, have.State)
 	want.Group = cmp.Or(strings.TrimSpace(want.Group), have.Group)
 	want.Comment = cmp.Or(strings.TrimSpace(want.Comment), have.Comment)
 	want.Failback = cmp.Or(want.Failback, have.Failback)

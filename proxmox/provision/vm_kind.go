@@ -7,25 +7,29 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
-// vmRecord is a QEMU VM as its config was last read.
+// vmRecord is a QEMU VM or a container as its config was last read.
 type vmRecord struct {
 	claim.Guest
-	config *proxmox.VMConfig
+	config    *proxmox.VMConfig // of a container, only the keys that a VM has too
+	container *containerRecord  // nil for a VM
 	// pending waits for the next start. afterPending is the config with it applied, and nil if nothing waits.
 	pending      []proxmox.ConfigChange
 	afterPending *proxmox.VMConfig
+	cachedStatus *proxmox.VMStatus // set only if the record has come from the cached reader
 }
 
 func newVMRecord(ref proxmox.VMRef, pool string, config *proxmox.VMConfig) *vmRecord {
 	g := claim.Guest{
 		Ref: ref, Pool: pool, Name: config.Name, Lock: config.Lock, Template: config.Template,
-		Protected: config.Protection != nil && *config.Protection, Tags: config.Tags, Digest: config.Digest,
-		Blank: isRestorePlaceholder(config),
+		Protected: isOn(config.Protection), Tags: config.Tags, Digest: config.Digest,
+		Blank: isRestorePlaceholder(config), MACs: stored.MACsOf(macsIn(config)),
 	}
 	return &vmRecord{Guest: g.WithNotes(config.Description), config: config}
 }
@@ -41,26 +45,42 @@ func (m *vmRecord) uuid() string { return strings.ToLower(m.config.SMBIOS.UUID) 
 func (m *vmRecord) hasSnapshots() bool { return m.config.Extra["parent"] != "" }
 
 func (m *vmRecord) bootStorage() string {
+	if m.isContainer() {
+		return m.storageAt(disks.Slot(disks.RootFS))
+	}
 	drive, _ := m.config.Disks.Boot()
-	volume, _ := drive.Volume()
-	return volume.Storage()
+	return storageOf(drive)
 }
 
 // readVM fetches the config of a listed VM.
 func (p *Provisioner) readVM(ctx context.Context, ref proxmox.VMRef, pool string) (*vmRecord, error) {
 	configs, err := p.client.VMs.Pending(ctx, ref)
-	switch {
-	case errors.Is(err, proxmox.ErrPermission): // a token that is limited to a pool gets this once the VM is gone
-		return nil, retry.Conflict.Wrap(err)
-	case err != nil:
-		return nil, err
+	if err != nil {
+		return nil, goneIfHidden(err)
 	}
+	return recordOf(ref, pool, configs), nil
+}
+
+// goneIfHidden is for a read of a listed guest. A token that is limited to a pool is refused once the guest is gone.
+func goneIfHidden(err error) error {
+	if errors.Is(err, proxmox.ErrPermission) {
+		return retry.Conflict.Wrap(err)
+	}
+	return err
+}
+
+// readRow reads a listed guest of either kind.
+func (p *Provisioner) readRow(ctx context.Context, row proxmox.GuestResource) (*vmRecord, error) {
+	return p.kindOf(row.Container).read(ctx, row.Ref(), "")
+}
+
+func recordOf(ref proxmox.VMRef, pool string, configs proxmox.PendingConfig) *vmRecord {
 	if len(configs.Changes) == 0 { // the two are equal, and a write from this one need not read what is pending
-		return newVMRecord(ref, pool, configs.Next), nil
+		return newVMRecord(ref, pool, configs.Next)
 	}
 	m := newVMRecord(ref, pool, configs.Current)
 	m.pending, m.afterPending = configs.Changes, configs.Next
-	return m, nil
+	return m
 }
 
 // vmKind is the guestKind of QEMU VMs.
@@ -92,6 +112,8 @@ func (k vmKind) holdsLock(task proxmox.UPID, g claim.Guest) bool {
 	return k.changesGuest(task) && task.ID() == strconv.Itoa(g.Ref.ID)
 }
 
+func (vmKind) lockedAsNew(*listing) []claim.Guest { return nil }
+
 func (vmKind) taskTypes() (restore, rollback string) { return "qmrestore", "qmrollback" }
 
 // unlockAdvice suggests a destroy only where the VM was never finished.
@@ -103,12 +125,19 @@ func (vmKind) unlockAdvice(g claim.Guest) string {
 	case claim.Undecided(g.Lock) && !g.Mark.Built:
 		return fmt.Sprintf("%s. If a killed clone left it, follow with `qm destroy %d --destroy-unreferenced-disks`: "+
 			"nothing proves whose it is", unlock, g.Ref.ID)
-	case g.Lock == "snapshot" || g.Lock == "snapshot-delete":
-		return unlock + ", and remove the snapshot that is unfinished"
-	case g.Lock == "rollback":
-		return unlock + ", and roll back again: only some of its disks may have been rolled back"
-	case g.Lock == "migrate":
-		return unlock + ", once you have checked that it does not also run on the migration's target"
 	}
-	return unlock
+	return unlock + afterUnlock(g.Lock)
+}
+
+// afterUnlock ends the advice on a lock that a guest of any kind can have.
+func afterUnlock(lock string) string {
+	switch lock {
+	case "snapshot", "snapshot-delete":
+		return ", and remove the snapshot that is unfinished"
+	case "rollback":
+		return ", and roll back again: only some of its disks may have been rolled back"
+	case "migrate":
+		return ", once you have checked that it does not also run on the migration's target"
+	}
+	return ""
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/firewall"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // observed is all that the list of steps depends on, beside the spec.
@@ -14,6 +16,7 @@ type observed struct {
 	cluster *listing
 	status  proxmox.VMStatus
 	ha      *proxmox.HAResource // read only where a step may depend on it
+	haRules []proxmox.HARule    // likewise
 	image   disks.VolumeID      // that an unbuilt VM imports
 	// poolHidden says that the listing shows no pool because the caller may not see it.
 	poolHidden bool
@@ -25,16 +28,27 @@ type observed struct {
 	sameTemplate bool
 	// otherFile says that the spec's image is not the VM's, although it may have the same base name.
 	otherFile  bool
+	named      volumeSearch // only for a VM that lacks a named volume
+	firewall   firewall.State
+	addressed  addressedSpec
 	rendered   renderedSeed
+	customized customized
 	powerKnown bool // no step since the status was read can have changed it
 }
 
 func (s *observed) running() bool { return s.status.State != proxmox.VMStopped }
 
+// marked returns the VM as it would be seen with another mark.
+func (s *observed) marked(m stored.Mark) *observed {
+	other, vm := *s, *s.vmRecord
+	vm.Mark, other.vmRecord = m, &vm
+	return &other
+}
+
 // observe reads what the steps need to know beyond the config.
 func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err error) {
 	if !s.powerKnown {
-		if s.status, err = p.client.VMs.Status(ctx, s.Ref); err != nil {
+		if s.status, err = p.statusOf(ctx, s.vmRecord); err != nil {
 			return err
 		}
 		if s.status.Lock == "backup" && s.status.QEMUState == "prelaunch" { // QEMU runs only to read a stopped VM's disks
@@ -44,14 +58,23 @@ func (p *Provisioner) observe(ctx context.Context, g *desired, s *observed) (err
 	}
 	s.ha = nil
 	if g.HA != nil && (s.status.HAManaged || s.Mark.Built) { // while HA is disarmed, the status says unmanaged
-		resource, err := p.client.HA.Resource(ctx, s.Ref.ID)
+		resource, err := s.haService(p.client).Resource(ctx, s.Ref.ID)
 		if err == nil {
 			s.ha = &resource
 		} else if !errors.Is(err, proxmox.ErrNotFound) {
 			return err
 		}
 	}
+	if err := p.observeHARules(ctx, g, s); err != nil {
+		return err
+	}
 	if s.sameTemplate, err = p.namesSameTemplate(ctx, g, s); err != nil {
+		return err
+	}
+	if err := p.observeVolumes(ctx, g, s); err != nil {
+		return err
+	}
+	if err := p.observeFirewall(ctx, g, s); err != nil {
 		return err
 	}
 	s.otherFile = p.isAnotherFile(ctx, g, s)

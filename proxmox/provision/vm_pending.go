@@ -22,11 +22,14 @@ func (g *desired) revertPending(s *observed) ([]step, error) {
 		}
 	}
 	return []step{{phase: PhaseConfiguring, changes: changes, do: func(ctx context.Context, e env) (result, error) {
-		return result{}, e.client.VMs.Revert(ctx, s.Ref, keys, proxmox.RevertOptions{Digest: s.Digest})
+		return result{}, s.requests(e.client).Revert(ctx, s.Ref, keys, proxmox.RevertOptions{Digest: s.Digest})
 	}}}, nil
 }
 
 func (g *desired) pendingAgainstSpec(s *observed) ([]string, error) {
+	if s.isContainer() {
+		return g.containerPendingAgainstSpec(s)
+	}
 	if s.afterPending == nil {
 		return nil, nil
 	}
@@ -48,6 +51,8 @@ func (g *desired) pendingAgainstSpec(s *observed) ([]string, error) {
 		case slices.ContainsFunc(after.Changes(), func(needed proxmox.ConfigChange) bool { return needed.Key == c.Key }):
 			keys = append(keys, c.Key)
 		case c.New == "" && drive.IsDisk() && !named && slices.Contains(g.trackedSlots(s), slot): // it would lose a disk that it wants
+			keys = append(keys, c.Key)
+		case drive.IsDisk() && c.New == "" && slices.ContainsFunc(g.unattached(nil), func(a attachment) bool { return a.is(drive.File()) }):
 			keys = append(keys, c.Key)
 		}
 	}

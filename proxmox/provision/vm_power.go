@@ -2,13 +2,11 @@ package provision
 
 import (
 	"context"
-	"time"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
-
-const shutdownGrace = 3 * time.Minute
 
 type powerAction string
 
@@ -19,14 +17,32 @@ const (
 	cutPower powerAction = "stop"
 )
 
+// endsRunning reports whether the VM is to be on once all steps are taken.
+func (g *desired) endsRunning(s *observed) bool {
+	if g.Power != PowerKeep {
+		return g.Power == PowerOn
+	}
+	m := s.Mark
+	firstStart := m.Unstarted || (!m.Built && !s.used)
+	return s.running() || (!s.Hibernated() && (firstStart || m.Restarting))
+}
+
+// noteFirstStart comes after the power step. From then on PowerKeep leaves the VM as it finds it.
+func (g *desired) noteFirstStart(s *observed) ([]step, error) {
+	if !s.Mark.Unstarted {
+		return nil, nil
+	}
+	return []step{markStep(s.vmRecord, PhaseStarting, "note the first start", func(m *stored.Mark) { m.Unstarted = false })}, nil
+}
+
 func (g *desired) power(s *observed) ([]step, error) {
 	switch {
-	case g.Power == PowerOn && !s.running():
+	case g.endsRunning(s) && !s.running():
 		return []step{g.powerStep(s, start)}, nil
 	case g.Power == PowerOn && s.status.QEMUState == "paused" && s.config.Lock == "": // not for an I/O error or a backup
 		return []step{g.powerStep(s, resume)}, nil
 	case g.Power == PowerOff && s.running():
-		return []step{g.powerStep(s, shutDown)}, nil
+		return []step{g.powerStep(s, shutDown)}, g.Shutdown.refusal(s.Label(), s.status)
 	}
 	return nil, nil
 }
@@ -43,7 +59,10 @@ func (g *desired) powerStep(s *observed, action powerAction) step {
 		phase:   action.phase(),
 		changes: []Change{{Field: "Power", Description: string(action), Impact: InPlace}},
 		do: func(ctx context.Context, e env) (result, error) {
-			if w, err := awaitHA(ctx, e, s, action); w != nil || err != nil {
+			if w := s.awaitFirewall(); w != nil {
+				return result{wait: w}, nil
+			}
+			if w, err := g.awaitHA(ctx, e, s, action); w != nil || err != nil {
 				return result{wait: w}, err
 			}
 			res, err := started(g.switchPower(ctx, e, s, action))
@@ -62,15 +81,18 @@ func (g *desired) switchPower(ctx context.Context, e env, s *observed, action po
 	case resume:
 		return e.client.VMs.Resume(ctx, s.Ref)
 	case shutDown:
-		return e.client.VMs.Shutdown(ctx, s.Ref, proxmox.ShutdownOptions{Timeout: shutdownGrace, Force: true})
+		if err := g.Shutdown.justFailed(ctx, e, s.Guest); err != nil {
+			return "", err
+		}
+		return s.requests(e.client).Shutdown(ctx, s.Ref, g.Shutdown.options())
 	case cutPower:
-		return e.client.VMs.Stop(ctx, s.Ref, proxmox.StopOptions{})
+		return s.requests(e.client).Stop(ctx, s.Ref, proxmox.StopOptions{})
 	}
-	if err := failedStart(ctx, e, s); err != nil {
+	if err := g.failedStart(ctx, e, s); err != nil {
 		return "", err
 	}
 	if err := g.restoreSeed(ctx, e, s); err != nil {
 		return "", err
 	}
-	return e.client.VMs.Start(ctx, s.Ref)
+	return s.requests(e.client).Start(ctx, s.Ref)
 }

@@ -3,6 +3,7 @@ package provision
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
@@ -11,7 +12,11 @@ import (
 // replacements lists what no step can change. They have no do, since checkDisruption refuses them. Only a spec that
 // has changed leads here: what an operator or a restore has done to the VM never does.
 func (g *desired) replacements(s *observed) ([]step, error) {
-	var changes []Change
+	if g.doneBuilding(s) {
+		return nil, nil
+	}
+	g = g.withAddress(s)
+	changes := slices.Concat(g.target().generationChange(s.Mark), g.addressChange(s), g.containerReplacements(s))
 	replace := func(field, format string, args ...any) {
 		changes = append(changes, Change{
 			Field: field, Description: fmt.Sprintf(format, args...), Impact: NeedsReplacement, DestroysData: true,
@@ -24,24 +29,18 @@ func (g *desired) replacements(s *observed) ([]step, error) {
 	switch {
 	case s.Template && g.op == opEnsure && sameSource:
 		return nil, retry.Permanent.Errorf("someone has turned %s into a template, which cannot be undone: destroy it, or "+
-			"take the owner mark out of its notes and the %s… tags off it", s.Ref, stored.TagPrefix)
+			"take the owner mark out of its notes and the %s… tags off it", s.Label(), stored.TagPrefix)
 	case s.Template && g.op == opEnsure:
 		replace("Source", "it is a template")
 	case s.Mark.Built && !s.Template && g.op == opEnsureTemplate:
-		replace("Source", "it is a VM, not a template")
+		replace("Source", "it is a %s, not a template", s.Noun)
 	case !s.Mark.Adopted() && !sameSource:
 		replace("Source", "it was made from another source")
 	}
-	if g.seedApplies(s) {
-		same, err := g.hasSameSeed(s)
-		switch {
-		case err != nil:
-			return nil, err
-		case s.Mark.Seed == "":
-			replace("CloudInit", "it was built without a seed, and may have booted")
-		case !same:
-			replace("CloudInit", "its seed has changed, and it may have booted with the old one")
-		}
+	if why, err := g.seedReplacement(s); err != nil {
+		return nil, err
+	} else if why != "" {
+		replace("CloudInit", "%s", why)
 	}
 	if len(changes) == 0 {
 		return nil, nil
@@ -68,7 +67,7 @@ func (p *Provisioner) namesSameTemplate(ctx context.Context, g *desired, s *obse
 		return false, nil
 	}
 	for _, template := range copies {
-		if template.sourceFingerprints(g.op)[s.Mark.Source] {
+		if template.sourceFingerprints(g.op, source.Snapshot)[s.Mark.Source] {
 			return true, nil
 		}
 	}
@@ -76,12 +75,12 @@ func (p *Provisioner) namesSameTemplate(ctx context.Context, g *desired, s *obse
 }
 
 // sourceFingerprints returns what the mark of a clone may have as its source, for each way to name the template.
-func (m *vmRecord) sourceFingerprints(op operation) map[string]bool {
+func (m *vmRecord) sourceFingerprints(op operation, snapshot string) map[string]bool {
 	fingerprints := map[string]bool{}
 	tags := cleanTags(m.Tags)
 	tags = tags[:min(len(tags), maxTemplateTags)]
 	for choice := range 4 << len(tags) { // a bit each for the VMID, the name and the tags
-		var t Template
+		t := Template{Snapshot: snapshot}
 		if choice&1 != 0 {
 			t.VMID = m.Ref.ID
 		}
@@ -96,7 +95,7 @@ func (m *vmRecord) sourceFingerprints(op operation) map[string]bool {
 		fingerprints[(&desired{Spec: Spec{Source: t}, op: op}).sourceFingerprint()] = true
 	}
 	for _, tag := range cleanTags(m.Tags) { // also those beyond the bound
-		fingerprints[(&desired{Spec: Spec{Source: Template{Tags: []string{tag}}}, op: op}).sourceFingerprint()] = true
+		fingerprints[(&desired{Spec: Spec{Source: Template{Tags: []string{tag}, Snapshot: snapshot}}, op: op}).sourceFingerprint()] = true
 	}
 	return fingerprints
 }

@@ -32,17 +32,24 @@ func (g *desired) checkDisruption(s *observed, steps []step) ([]step, error) {
 	impact := plan.Impact()
 	switch {
 	case impact == NeedsReplacement, impact == NeedsRestart && !g.mayStop():
-		return nil, &ChangeError{slices.DeleteFunc(plan, func(c Change) bool { return c.Impact != impact })}
+		return nil, g.target().refuse(slices.DeleteFunc(plan, func(c Change) bool { return c.Impact != impact }))
 	case s.Hibernated() && len(plan) == 0: // the mark's bookkeeping can wait
 		return nil, nil
+	case s.Hibernated() && g.Power == PowerKeep:
+		return nil, retry.Later.Errorf("%w: %s is hibernated, and PowerKeep does not wake it for this: %s", proxmox.ErrLocked, s.Label(), plan[0].Description)
 	case s.Hibernated(): // its config is locked until it wakes
 		return []step{g.powerStep(s, start)}, nil
 	case impact != NeedsRestart:
 		return append(g.extendUndo(s, plan), steps...), nil
+	case g.Power == PowerKeep && s.status.State == proxmox.VMPaused && s.Lock == "" && !s.Mark.Restarting:
+		return nil, retry.Later.Errorf("%w, and %s is paused, which PowerKeep does not end: resume or stop it", ErrNeedsRestart, s.Label())
 	case s.Mark.State != stored.Kept: // someone has started it before its first config write
 		return []step{markStep(s.vmRecord, PhaseConfiguring, "keep it", func(m *stored.Mark) { m.State = stored.Kept })}, nil
 	case g.Power == PowerOff, s.Mark.Restarting && covers(s.Mark.Undo, s.undoOf(plan)):
 		return []step{g.powerStep(s, shutDown)}, nil
+	}
+	if err := g.Shutdown.refusal(s.Label(), s.status); err != nil {
+		return nil, err
 	}
 	return g.beginRestart(s, plan)
 }
@@ -54,18 +61,18 @@ func (g *desired) beginRestart(s *observed, plan Plan) ([]step, error) {
 	from := now.Add(-restartWindow)
 	if s.Mark.Restarts.Count(change, from) >= maxRestarts {
 		return nil, retry.Later.Errorf("%s was restarted %d times within %s for the same change (%s), so it is left alone for now: "+
-			"the change keeps failing, or another caller with another spec undoes it", s.Ref, maxRestarts, restartWindow, reasons[0].Description)
+			"the change keeps failing, or another caller with another spec undoes it", s.Label(), maxRestarts, restartWindow, reasons[0].Description)
 	}
-	return []step{markStep(s.vmRecord, PhaseStopping, "note the restart", func(m *stored.Mark) {
+	return []step{g.Shutdown.confirmed(markStep(s.vmRecord, PhaseStopping, "note the restart", func(m *stored.Mark) {
 		m.Restarting, m.Undo = true, s.undoOf(plan)
 		m.Restarts = m.Restarts.With(change, now, from)
-	})}, nil
+	}))}, nil
 }
 
 // extendUndo is for a VM that an earlier call has stopped. That call may have had another spec, or have set the old
 // values again, so the mark may lack some of those that are about to change.
 func (g *desired) extendUndo(s *observed, plan Plan) []step {
-	if !s.Mark.Restarting || s.running() || g.Power != PowerOn {
+	if !s.Mark.Restarting || s.running() || g.Power == PowerOff {
 		return nil
 	}
 	undo := s.undoOf(plan)
@@ -78,6 +85,9 @@ func (g *desired) extendUndo(s *observed, plan Plan) []step {
 
 // undoOf returns the present value of each key that a plan changes, and that can be set back.
 func (s *observed) undoOf(plan Plan) map[string]string {
+	if s.isContainer() {
+		return s.container.undo(plan)
+	}
 	values, undo := s.config.Values(), map[string]string{}
 	for _, c := range plan {
 		old := values[c.Field]
@@ -106,39 +116,42 @@ func (g *desired) endRestart(s *observed) ([]step, error) {
 	if !s.Mark.Restarting {
 		return nil, nil
 	}
-	return []step{endRestartStep(s)}, nil
+	return []step{g.endRestartStep(s)}, nil
 }
 
-func endRestartStep(s *observed) step {
+func (g *desired) endRestartStep(s *observed) step {
 	return step{phase: PhaseStarting, summary: "note that the restart is over", do: func(ctx context.Context, e env) (result, error) {
 		if s.running() && s.status.HAManaged { // a stop that is still queued would leave it off
-			if w, err := awaitHAStop(ctx, e, s); w != nil || err != nil {
+			if w, err := g.awaitHAStop(ctx, e, s); w != nil || err != nil {
 				return result{wait: w}, err
 			}
 		}
 		// A shutdown may have ended between the read of the status and that of the tasks.
-		status, err := e.client.VMs.Status(ctx, s.Ref)
+		status, err := s.requests(e.client).Status(ctx, s.Ref)
 		if err != nil {
 			return result{}, err
 		}
 		if s.running() && status.State == proxmox.VMStopped {
-			return result{}, retry.Conflict.Errorf("%s has stopped", s.Ref)
+			return result{}, retry.Conflict.Errorf("%s has stopped", s.Label())
 		}
 		return result{}, e.updateMark(ctx, s.vmRecord, func(m *stored.Mark) { m.Restarting, m.Undo = false, nil })
 	}}
 }
 
 func (d *vmDriver) stoppedSince() time.Time {
-	if !d.mark.Restarting || d.spec.Power != PowerOn || d.spec.op != opEnsure {
+	if !d.mark.Restarting || d.spec.Power == PowerOff || d.spec.op != opEnsure {
 		return time.Time{}
 	}
-	return d.mark.Restarts.Last()
+	return d.mark.Restarts.Last().Add(d.spec.Shutdown.timeout())
 }
 
 func (d *vmDriver) putBack() { d.puttingBack, d.undo = true, d.mark.Undo }
 
 // keptChange reports a VM that was to be put back, and has not got its old values: it had started with the new ones.
 func (d *vmDriver) keptChange() bool {
+	if d.seen.isContainer() {
+		return d.seen.containerDiffersFrom(d.undo)
+	}
 	old, err := withOldValues(d.seen.config, d.undo)
 	return err != nil || len(old.Changes()) > 0
 }
@@ -149,18 +162,21 @@ func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, 
 		return action{}, nil
 	}
 	var err error
-	if s.status, err = d.p.client.VMs.Status(ctx, s.Ref); err != nil {
+	if s.status, err = s.requests(d.p.client).Status(ctx, s.Ref); err != nil {
 		return action{}, err
 	}
 	if s.running() {
-		return take(endRestartStep(s)), nil
+		return take(d.spec.endRestartStep(s)), nil
 	}
 	undo := d.spec.trustedUndo(s)
 	if len(undo) == 0 && s.status.HAState == "error" {
-		return clearHAError(ctx, d.p.client, s.Ref)
+		return clearHAError(ctx, s.haService(d.p.client), s)
 	}
 	if len(undo) == 0 {
 		return take(d.spec.powerStep(s, start)), nil
+	}
+	if s.isContainer() {
+		return s.setBackContainer(undo)
 	}
 	next, err := withOldValues(s.config, undo)
 	if err != nil {
@@ -169,9 +185,7 @@ func (d *vmDriver) nextInPuttingBack(ctx context.Context, s *observed) (action, 
 	m := s.Mark
 	m.Undo = nil
 	setMark(next, m)
-	return take(step{phase: PhaseConfiguring, summary: "set the old values again", do: func(ctx context.Context, e env) (result, error) {
-		return result{}, e.client.VMs.Update(ctx, s.Ref, next)
-	}}), nil
+	return take(writeStep(s, PhaseConfiguring, "set the old values again", next)), nil
 }
 
 // trustedUndo returns the old values to set again. Of a restart that began long ago those are only the keys that are
@@ -181,8 +195,15 @@ func (g *desired) trustedUndo(s *observed) map[string]string {
 		return s.Mark.Undo
 	}
 	undo, wanted, unwritten := maps.Clone(s.Mark.Undo), g.config.Values(), g.ownWrites(s.config)
+	slots := g.trackedSlots(s)
+	if g.isContainer() {
+		wanted, unwritten = g.container.config.Values(), g.container.ownWrites(s.container.config)
+		for _, w := range g.Disks {
+			slots = append(slots, w.Slot)
+		}
+	}
 	maps.DeleteFunc(undo, func(key, _ string) bool {
-		named := wanted[key] != "" || g.hasExtra(key) || slices.Contains(g.trackedSlots(s), disks.Slot(key))
+		named := wanted[key] != "" || g.hasExtra(key) || slices.Contains(slots, disks.Slot(key))
 		return !named || slices.ContainsFunc(unwritten, func(c proxmox.ConfigChange) bool { return c.Key == key })
 	})
 	return undo
@@ -216,15 +237,17 @@ func setBack(config *proxmox.VMConfig, key, old string) error {
 
 // failedStart returns the failure of the VM's last start, once a restart has taken too long. A caller that keeps no
 // progress would otherwise never learn of it.
-func failedStart(ctx context.Context, e env, s *observed) error {
+func (g *desired) failedStart(ctx context.Context, e env, s *observed) error {
 	began := s.Mark.Restarts.Last()
-	if e.blocking || !s.Mark.Restarting || time.Since(began) <= maxDowntime+e.p.retryTimeout {
+	if e.blocking || !s.Mark.Restarting || time.Since(began) <= g.Shutdown.timeout()+maxDowntime+e.p.retryTimeout {
 		return nil
 	}
 	tasks, now, err := tasksOf(ctx, e, s.Ref)
-	if err != nil || len(tasks) == 0 || tasks[0].UPID.Type() != "qmstart" || now.Sub(tasks[0].UPID.Started()) > time.Since(began) {
+	if err != nil || len(tasks) == 0 || !isStart(tasks[0].UPID) || now.Sub(tasks[0].UPID.Started()) > time.Since(began) {
 		return err
 	}
 	_, err = e.client.Tasks.Status(ctx, tasks[0].UPID)
 	return retry.Later.Wrap(err)
 }
+
+func isStart(task proxmox.UPID) bool { return task.Type() == "qmstart" || task.Type() == "vzstart" }

@@ -29,6 +29,11 @@ func (c *configScan) init() { c.mu, c.entries = newSemaphore(1), map[int]scanned
 // scanVMs returns the configs of the rows, each read after since. It leaves out VMs that have gone, and returns the
 // nodes that are offline. Any other failure is an error: a VM that was not read proves nothing.
 func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) (vms []*vmRecord, offline []string, err error) {
+	return p.scanGuests(ctx, l, slices.DeleteFunc(slices.Clone(rows), func(row proxmox.GuestResource) bool { return row.Container }), since)
+}
+
+// scanGuests is scanVMs for guests of both kinds.
+func (p *Provisioner) scanGuests(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) (vms []*vmRecord, offline []string, err error) {
 	if len(rows) == 0 {
 		return nil, nil, nil
 	}
@@ -39,30 +44,29 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 	defer c.mu.release()
 	maps.DeleteFunc(c.entries, func(_ int, e scanned) bool { return time.Since(e.at) > sharedTTL })
 
-	var unread []proxmox.VMRef
+	var unread []proxmox.GuestResource
 	for _, row := range rows {
 		switch e := c.entries[row.VMID]; {
-		case row.Container:
 		case l.offline(row.Node):
 			offline = append(offline, row.Node)
-		case e.began > since:
+		case e.began > since && e.vm.isContainer() == row.Container:
 			vms = append(vms, e.vm)
 		default:
-			unread = append(unread, row.Ref())
+			unread = append(unread, row)
 		}
 	}
 	began := p.inventory.now()
-	readings := readEach(ctx, unread, nodeOfRef, nodeTimeout, p.readWherever)
+	readings := readEach(ctx, unread, nodeOfRow, nodeTimeout, p.readWherever)
 	err = ctx.Err()
 	for i, r := range readings {
 		if r.value != nil {
-			row, _ := l.guest(unread[i].ID)
+			row := unread[i]
 			r.value.Pool = row.Pool
 			c.entries[row.VMID] = scanned{r.value, began, time.Now()}
 			vms = append(vms, r.value)
 		}
 		if err == nil && r.err != nil {
-			err = retry.Transient.Errorf("cannot check %s: %w", unread[i], r.err)
+			err = retry.Transient.Errorf("cannot check %s: %w", rowLabel(unread[i]), r.err)
 		}
 	}
 	slices.Sort(offline)
@@ -70,8 +74,8 @@ func (p *Provisioner) scanVMs(ctx context.Context, l *listing, rows []proxmox.Gu
 }
 
 // readWherever follows a VM that has moved since the listing, and returns nil for one that has gone.
-func (p *Provisioner) readWherever(ctx context.Context, ref proxmox.VMRef) (*vmRecord, error) {
-	vm, err := p.readVM(ctx, ref, "")
+func (p *Provisioner) readWherever(ctx context.Context, row proxmox.GuestResource) (*vmRecord, error) {
+	vm, err := p.readRow(ctx, row)
 	if err == nil || classify(err) != retry.Conflict {
 		return vm, err
 	}
@@ -79,15 +83,15 @@ func (p *Provisioner) readWherever(ctx context.Context, ref proxmox.VMRef) (*vmR
 	if err != nil {
 		return nil, err
 	}
-	now, listed := l.guest(ref.ID)
-	if !listed || now.Container || claim.Undecided(now.Lock) {
+	now, listed := l.guest(row.VMID)
+	if !listed || now.Container != row.Container || claim.Undecided(now.Lock) {
 		return nil, nil
 	}
-	return p.readVM(ctx, now.Ref(), "")
+	return p.readRow(ctx, now)
 }
 
 func (k vmKind) scan(ctx context.Context, l *listing, rows []proxmox.GuestResource, since generation) ([]claim.Guest, error) {
-	vms, _, err := k.p.scanVMs(ctx, l, rows, since)
+	vms, _, err := k.p.scanGuests(ctx, l, rows, since)
 	var guests []claim.Guest
 	for _, vm := range vms {
 		guests = append(guests, vm.Guest)
@@ -111,7 +115,7 @@ func volumesIn(config *proxmox.VMConfig) []disks.VolumeID {
 
 // volumes lists what the VM uses now, or will after its next start.
 func (m *vmRecord) volumes() []disks.VolumeID {
-	return append(volumesIn(m.config), volumesIn(m.afterPending)...)
+	return slices.Concat(volumesIn(m.config), volumesIn(m.afterPending), m.mountedVolumes())
 }
 
 // snapshotVolumes lists what the VM would use after a rollback.

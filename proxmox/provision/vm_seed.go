@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/seed"
@@ -19,7 +19,7 @@ import (
 )
 
 func (g *desired) seedSlot(config *proxmox.VMConfig) (disks.Slot, error) {
-	slot, err := seed.Slot(config, g.CloudInit.Slot, g.wantsSlot)
+	slot, err := seed.Slot(config, g.CloudInit.OS, g.CloudInit.Slot, g.wantsSlot)
 	return slot, retry.Permanent.Wrap(err)
 }
 
@@ -37,7 +37,7 @@ func (g *desired) prepareSeed(s *observed, next *proxmox.VMConfig, m *stored.Mar
 			}
 		}
 	}
-	if c.Slot == "" && seed.LacksController(s.withArch(next)) {
+	if c.Slot == "" && seed.LacksController(s.withArch(next), c.OS) {
 		next.SCSIController = "virtio-scsi-pci"
 	}
 	slot, err := g.seedSlot(s.withArch(next))
@@ -50,7 +50,7 @@ func (g *desired) prepareSeed(s *observed, next *proxmox.VMConfig, m *stored.Mar
 			continue
 		}
 		value := ""
-		if next.Protection != nil && *next.Protection {
+		if isOn(next.Protection) {
 			value = "none,media=cdrom" // protection forbids removing a drive, not emptying it
 		}
 		if err := next.Set(string(drive.Slot()), value); err != nil {
@@ -86,11 +86,7 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 			if err != nil {
 				return result{}, err
 			}
-			if len(rendered.UserData) > 0 {
-				for _, finding := range cloudinit.Lint(rendered.UserData) {
-					e.warn(ctx, "user-data: %s", finding)
-				}
-			}
+			g.warnOfSeed(ctx, e, rendered)
 			slot, err := g.seedSlot(s.withArch(next))
 			if err != nil {
 				return result{}, err
@@ -98,14 +94,20 @@ func (g *desired) seedStep(s *observed, next *proxmox.VMConfig, m stored.Mark) s
 			if err := g.deliver(ctx, e, s, rendered, slot, next); err != nil {
 				return result{}, err
 			}
-			g.noteRendered(s, rendered, &m)
-			if !slices.Contains(next.Boot, string(slot)) {
-				m.Unlisted = string(slot)
-			}
+			g.noteDelivered(s, rendered, &m)
+			m.Unlisted = unlisted(next, slot)
 			setMark(next, m)
 			return result{}, e.client.VMs.Update(ctx, s.Ref, next)
 		},
 	}
+}
+
+// unlisted returns the seed's slot if the boot order does not have it.
+func unlisted(config *proxmox.VMConfig, slot disks.Slot) string {
+	if slices.Contains(config.Boot, string(slot)) {
+		return ""
+	}
+	return string(slot)
 }
 
 // freedBySeed returns the generated drive whose slot an ISO takes.
@@ -118,6 +120,15 @@ func (g *desired) freedBySeed(s *observed) *stored.Freeing {
 
 // deliver puts the seed's files on their storage, and edits next to use them.
 func (g *desired) deliver(ctx context.Context, e env, s *observed, rendered seed.Seed, slot disks.Slot, next *proxmox.VMConfig) error {
+	files, err := g.attachSeed(s, rendered, slot, next)
+	if err != nil {
+		return err
+	}
+	return g.storeSeed(ctx, e, s, files)
+}
+
+// attachSeed edits next to use the seed, and returns the files that must be stored first.
+func (g *desired) attachSeed(s *observed, rendered seed.Seed, slot disks.Slot, next *proxmox.VMConfig) ([]seed.File, error) {
 	delivery := g.CloudInit.delivery()
 	at := seed.Place{
 		Slot: slot, Stem: s.seedName().Stem(rendered.Fingerprint), FileStorage: s.Mark.SeedStorage, DriveStorage: s.bootStorage(),
@@ -126,14 +137,16 @@ func (g *desired) deliver(ctx context.Context, e env, s *observed, rendered seed
 		at.DriveStorage = cmp.Or(g.CloudInit.Storage, at.DriveStorage)
 	}
 	files, err := delivery.Attach(next, rendered, at)
-	if err != nil {
-		return retry.Permanent.Wrap(err)
-	}
+	return files, retry.Permanent.Wrap(err)
+}
+
+func (g *desired) storeSeed(ctx context.Context, e env, s *observed, files []seed.File) error {
+	delivery := g.CloudInit.delivery()
 	if delivery.Content() == proxmox.ContentSnippets {
 		return writeSnippets(ctx, e, s.vmRecord, files)
 	}
 	for _, file := range files {
-		_, err := e.client.Storage.Upload(ctx, proxmox.Upload{
+		_, err := e.client.Storage.Upload(transport.AttachNext(ctx), proxmox.Upload{
 			Node: s.Ref.Node, Storage: file.Volume.Storage(), Content: delivery.Content(),
 			Name: path.Base(file.Volume.Name()), Body: bytes.NewReader(file.Data), Size: int64(len(file.Data)),
 		})
@@ -155,6 +168,9 @@ func writeSnippets(ctx context.Context, e env, vm *vmRecord, files []seed.File) 
 	if err != nil {
 		return err
 	}
+	listed = slices.DeleteFunc(listed, func(l SeedFile) bool { // an earlier seed's may be there too
+		return !slices.ContainsFunc(files, func(f seed.File) bool { return f.Volume == l.Volume })
+	})
 	if len(listed) < len(files) {
 		return retry.Permanent.Errorf("%s lists %d of the %d snippets that were written: check the writer's directory, and grant "+
 			"Datastore.Allocate on /storage/%s", vm.Ref.Node, len(listed), len(files), vm.Mark.SeedStorage)
@@ -169,8 +185,12 @@ func (g *desired) restoreSeed(ctx context.Context, e env, s *observed) error {
 	if s.seenUnbuilt || c == nil || len(needed) == 0 || s.Mark.SeedState != "" {
 		return nil
 	}
+	neverBooted := s.Mark.Unstarted && s.Mark.Restore.Archive == "" // a restore sets Unstarted too
+	if g.Customize != nil && !neverBooted {                         // it is not called again
+		return nil
+	}
 	sameDelivery := strings.HasPrefix(needed[0].Name(), string(c.delivery().Content())+"/")
-	if !sameDelivery || needed[0].Storage() != s.Mark.SeedStorage || (c.LoadUserData != nil && !s.Mark.Trial) { // it might load another
+	if !sameDelivery || needed[0].Storage() != s.Mark.SeedStorage || (c.LoadUserData != nil && !s.Mark.Trial && !neverBooted) { // it might load another
 		return nil
 	}
 	files, err := e.p.seedsOf(ctx, s.vmRecord)
@@ -180,10 +200,7 @@ func (g *desired) restoreSeed(ctx context.Context, e env, s *observed) error {
 	if err != nil {
 		return err
 	}
-	missing := func(v disks.VolumeID) bool {
-		return !slices.ContainsFunc(files, func(f SeedFile) bool { return f.Volume == v })
-	}
-	if !slices.ContainsFunc(needed, missing) {
+	if len(notAmong(files, needed)) == 0 {
 		return nil
 	}
 	rendered, err := g.renderToDeliver(ctx, s)

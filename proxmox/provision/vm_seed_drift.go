@@ -35,6 +35,9 @@ func (g *desired) layOverSettings(s *observed, config *proxmox.VMConfig) error {
 	if !g.seedApplies(s) || g.CloudInit.Native == nil {
 		return nil
 	}
+	if same, err := g.hasSameSeed(s); !same { // OnChange decides
+		return err
+	}
 	return config.Overlay(&proxmox.VMConfig{CloudInit: *g.CloudInit.Native})
 }
 
@@ -43,11 +46,25 @@ func (g *desired) noteSeed(s *observed, m *stored.Mark) error {
 	if !g.seedApplies(s) {
 		return nil
 	}
-	rendered, err := g.render(s)
-	if err == nil {
-		g.noteRendered(s, rendered, m)
+	if same, err := g.hasSameSeed(s); !same {
+		return err
 	}
-	return err
+	rendered, err := g.render(s)
+	if err != nil {
+		return err
+	}
+	g.noteRendered(s, rendered, m)
+	if m.SeedParts != "" {
+		m.SeedParts = string(rendered.Parts)
+	}
+	return nil
+}
+
+// noteDelivered is for the write that attaches a seed.
+func (g *desired) noteDelivered(s *observed, rendered seed.Seed, m *stored.Mark) {
+	g.noteRendered(s, rendered, m)
+	g.noteStaticAddresses(m)
+	m.SeedParts = string(rendered.Parts)
 }
 
 func (g *desired) noteRendered(s *observed, rendered seed.Seed, mark *stored.Mark) {

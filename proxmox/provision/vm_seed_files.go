@@ -70,9 +70,13 @@ func (p *Provisioner) unsharedSeedsOf(ctx context.Context, e env, m *vmRecord) (
 	}
 	unused, err := p.unusedSeeds(ctx, files, m)
 	if err == nil && len(unused) == 0 && len(files) > 0 {
-		e.warn(ctx, "%s stays, since a snapshot or a copy of the VM may need it: Sweep removes it later", files[0].Volume)
+		warnOfKeptSeed(ctx, e, files[0])
 	}
 	return unused, err
+}
+
+func warnOfKeptSeed(ctx context.Context, e env, file SeedFile) {
+	e.warn(ctx, "%s stays, since a snapshot or a copy of the VM may need it: Sweep removes it later", file.Volume)
 }
 
 // searchSeeds finds the owner's seeds: those of one name, or with "" of all. It returns the failure of each storage
@@ -130,7 +134,7 @@ func (p *Provisioner) neededByItsVM(ctx context.Context, l *listing, volume disk
 	name, _ := stored.ParseSeedName(volume)
 	for _, row := range l.Guests {
 		related := row.VMID == name.VMID || stored.NameTag.Label(row.Tags) == name.Name
-		if related && (l.offline(row.Node) || claim.Undecided(row.Lock)) {
+		if related && !row.Container && (l.offline(row.Node) || claim.Undecided(row.Lock)) {
 			return true, nil
 		}
 	}
@@ -148,8 +152,9 @@ func (p *Provisioner) neededByItsVM(ctx context.Context, l *listing, volume disk
 		if vm, err = p.readVM(ctx, row.Ref(), ""); err != nil {
 			return true, err
 		}
-		building := vm.uuid() == name.UUID && !vm.Mark.Built // a built VM has chosen its seed
-		if building || vm.Blank || claim.Undecided(vm.Lock) || slices.Contains(vm.volumes(), volume) {
+		building := vm.uuid() == name.UUID && (!vm.Mark.Built || vm.Mark.SeedSwap == stored.SeedStoring) // any other has chosen its seed
+		moving := vm.Mark.Job != 0                                                                       // its seed may be out of the drive
+		if building || moving || vm.Blank || claim.Undecided(vm.Lock) || slices.Contains(vm.volumes(), volume) {
 			return true, nil
 		}
 	}

@@ -10,6 +10,21 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
+// removesSeed reports whether the spec wants the VM's seed gone by now.
+func (g *desired) removesSeed(s *observed) bool {
+	c := g.CloudInit
+	return c != nil && ((c.RemoveWhenReady && s.Mark.Ready) || (c.RemoveNow && s.Mark.Built && !s.Mark.Unstarted))
+}
+
+// removalOnceReady is for Plan: no step stands for it until the guest has been seen ready.
+func (g *desired) removalOnceReady(s *observed) Plan {
+	c, m := g.CloudInit, s.Mark
+	if c == nil || !c.RemoveWhenReady || !g.watched() || !m.Built || m.Ready || m.Seed == "" || m.SeedState != "" {
+		return nil
+	}
+	return Plan{{Field: "CloudInit", Description: "remove the seed once the guest is ready", Impact: InPlace}}
+}
+
 // removeSeed takes two steps, each noted in the mark, so that a rerun neither leaks the files nor brings them back.
 func (g *desired) removeSeed(s *observed) ([]step, error) {
 	m := s.Mark
@@ -18,7 +33,7 @@ func (g *desired) removeSeed(s *observed) ([]step, error) {
 		return []step{clearSeedsStep(s, "delete the seed's files", func(ctx context.Context, e env) error {
 			return finishEjecting(ctx, e, s)
 		})}, nil
-	case m.SeedState != "" || m.Seed == "" || !m.Ready || g.CloudInit == nil || !g.CloudInit.RemoveWhenReady:
+	case m.SeedState != "" || m.Seed == "" || !g.removesSeed(s):
 		return nil, nil
 	}
 	return g.eject(s)
@@ -44,6 +59,7 @@ func (g *desired) eject(s *observed) ([]step, error) {
 		next.CloudInit.Custom = proxmox.CloudInitSnippets{}
 	}
 	m.SeedState = stored.SeedEjected
+	m.Trial, m.Attempt, m.Deadline = false, "", 0 // it has been ready, or its caller says that it serves
 	setMark(next, m)
 	return g.updateSteps(s, PhaseSeeding, next, "eject the seed"), nil
 }

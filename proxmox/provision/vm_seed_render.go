@@ -19,7 +19,12 @@ func (g *desired) seedFormat() seed.Format {
 	if c.Native != nil {
 		return seed.Settings(*c.Native)
 	}
-	return seed.NoCloud{UserData: g.userData, VendorData: c.VendorData, MetaData: c.MetaData, Network: c.Network}
+	in := c.guest()
+	if c.OS != "" {
+		return seed.OtherOS(in)
+	}
+	in.UserData = g.userData
+	return seed.NoCloud(in)
 }
 
 // delivery chooses how the seed reaches the VM.
@@ -103,19 +108,30 @@ func (g *desired) render(s *observed) (seed.Seed, error) {
 	return rendered, renderError(err)
 }
 
-// renderToDeliver adds the user-data that is loaded late.
+// renderToDeliver adds what is loaded late: the user-data, and the parts from Customize. None of that is in the
+// fingerprint.
 func (g *desired) renderToDeliver(ctx context.Context, s *observed) (seed.Seed, error) {
 	in, err := g.seedGuest(s)
 	if err != nil {
 		return seed.Seed{}, err
 	}
+	late, err := g.lateParts(ctx, s)
+	if err != nil {
+		return seed.Seed{}, err
+	}
+	in.Parts = withParts(in.Parts, late)
 	if len(in.Parts.UserData) == 0 { // Parts has the last word
 		if in.LoadedUserData, err = g.loadUserData(ctx); err != nil {
 			return seed.Seed{}, err
 		}
 	}
 	rendered, err := g.seedFormat().Render(in)
-	return rendered, renderError(err)
+	if err != nil || g.Customize == nil {
+		return rendered, renderError(err)
+	}
+	plain, err := g.render(s)
+	rendered.Fingerprint, rendered.Parts = plain.Fingerprint, plain.Parts
+	return rendered, err
 }
 
 // loadUserData returns nil for a spec that holds its user-data itself.

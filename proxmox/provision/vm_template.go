@@ -9,6 +9,7 @@ import (
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/claim"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
@@ -27,28 +28,28 @@ func (p *Provisioner) findTemplates(ctx context.Context, l *listing, t Template)
 			switch {
 			case row.Template != listedAsTemplate || !t.mayBe(row) || passedOver(row):
 			case l.offline(row.Node):
-				unread = retry.Later.Errorf("the template may be %s, whose node is offline: %w", row.Ref(), proxmox.ErrNodeUnreachable)
+				unread = retry.Later.Errorf("the template may be %s, whose node is offline: %w", rowLabel(row), proxmox.ErrNodeUnreachable)
 			default:
 				refs = append(refs, row.Ref())
 			}
 		}
 		answering, silent := p.placer.silent.split(refs)
-		copies, err := p.readCopies(ctx, t, answering, nodeTimeout)
+		copies, err := p.readCopies(ctx, l, t, answering, nodeTimeout)
 		if len(copies) == 0 && len(silent) > 0 {
 			unread = cmp.Or(err, unread)
-			copies, err = p.readCopies(ctx, t, silent, lastCopyTimeout)
+			copies, err = p.readCopies(ctx, l, t, silent, lastCopyTimeout)
 		}
 		if len(copies) > 0 {
 			return copies, cmp.Or(checkOnePerNode(t, copies), checkAlike(l, t, copies))
 		}
 		unread = cmp.Or(err, unread)
 	}
-	return nil, cmp.Or(unread, retry.Permanent.Errorf("%w: no template that this caller can see has %s", proxmox.ErrVMNotFound, t))
+	return nil, cmp.Or(unread, retry.Permanent.Errorf("%w: no template that this caller can see has %s", worded(noun.Of(t.container), proxmox.ErrVMNotFound), t))
 }
 
 // readCopies returns those that match, beside the error of one that could not be read.
-func (p *Provisioner) readCopies(ctx context.Context, t Template, refs []proxmox.VMRef, timeout time.Duration) (copies []*vmRecord, unread error) {
-	for i, read := range p.readVMs(ctx, refs, timeout) {
+func (p *Provisioner) readCopies(ctx context.Context, l *listing, t Template, refs []proxmox.VMRef, timeout time.Duration) (copies []*vmRecord, unread error) {
+	for i, read := range p.readGuests(ctx, l, refs, timeout) {
 		if ctx.Err() == nil {
 			p.placer.silent.note(refs[i], read.err)
 		}
@@ -62,13 +63,16 @@ func (p *Provisioner) readCopies(ctx context.Context, t Template, refs []proxmox
 }
 
 func (t Template) mayBe(row proxmox.GuestResource) bool {
-	if row.Container || claim.Undecided(row.Lock) || (t.VMID != 0 && t.VMID != row.VMID) {
+	if row.Container != t.container || claim.Undecided(row.Lock) || (t.VMID != 0 && t.VMID != row.VMID) {
 		return false
 	}
 	for _, wanted := range t.Tags {
 		if !slices.ContainsFunc(row.Tags, func(tag string) bool { return strings.EqualFold(tag, wanted) }) {
 			return false
 		}
+	}
+	if t.ExactTags && !slices.Equal(cleanTags(stored.UserTags(row.Tags)), t.Tags) {
+		return false
 	}
 	if t.VMID != 0 || (t.Name != "" && stored.NameTag.Label(row.Tags) == t.Name) {
 		return true

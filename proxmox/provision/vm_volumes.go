@@ -25,7 +25,7 @@ func (m *vmRecord) ownedVolumes() []disks.VolumeID {
 }
 
 func (m *vmRecord) freeing(volumes []disks.VolumeID) *stored.Freeing {
-	if len(volumes) == 0 {
+	if len(volumes) == 0 || m.isContainer() { // a container's destroy fails at a volume that it cannot free
 		return nil
 	}
 	return &stored.Freeing{Node: m.Ref.Node, VMID: m.Ref.ID, UUID: m.uuid(), Volumes: volumes}
@@ -41,7 +41,7 @@ func (m *vmRecord) freedBy(next *proxmox.VMConfig) *stored.Freeing {
 	return m.freeing([]disks.VolumeID{volume})
 }
 
-// checkUnshared reads every VM that can reach the volumes, since Proxmox keeps no record of who uses one.
+// checkUnshared reads every VM and container that can reach the volumes, since Proxmox keeps no record of who uses one.
 func (d *vmDriver) checkUnshared(ctx context.Context, e env, h harm) error {
 	since := d.p.inventory.now()
 	l, err := d.p.inventory.list(ctx, since)
@@ -53,7 +53,7 @@ func (d *vmDriver) checkUnshared(ctx context.Context, e env, h harm) error {
 	rows := slices.DeleteFunc(slices.Clone(l.Guests), func(row proxmox.GuestResource) bool {
 		return row.VMID == ref.ID || (local && row.Node != ref.Node)
 	})
-	vms, offline, err := d.p.scanVMs(ctx, l, rows, since)
+	vms, offline, err := d.p.scanGuests(ctx, l, rows, since)
 	if err != nil {
 		return err
 	}
@@ -63,13 +63,13 @@ func (d *vmDriver) checkUnshared(ctx context.Context, e env, h harm) error {
 				reachable := other.Ref.Node == ref.Node || !l.isLocal(ours.Storage())
 				if reachable && (used == ours || isLinkedTo(used, ours)) {
 					return fmt.Errorf("%w: %s belongs to %s and would be deleted, but %s (%s) depends on it; "+
-						"detach it there, or give it to that VM", ErrVolumeInUse, ours, ref, other.Ref, other.Name)
+						"detach it there, or give it to that %s", ErrVolumeInUse, ours, h.guest.Label(), other.Label(), other.Name, other.Noun)
 				}
 			}
 		}
 	}
 	if len(offline) > 0 {
-		e.warn(ctx, "cannot check whether a VM on %s, which is offline, has attached a disk of %s", strings.Join(offline, " or "), ref)
+		e.warn(ctx, "cannot check whether a guest on %s, which is offline, has attached a disk of %s", strings.Join(offline, " or "), h.guest.Label())
 	}
 	return nil
 }
@@ -154,21 +154,25 @@ func deleteVolumeStep(v ownedVolume, why string) step {
 
 // leftOnTarget finds a cloud-init drive that a killed migration left. The next migration would give the VM's drive
 // another name, and no seed could be delivered after that.
-func leftOnTarget(ctx context.Context, e env, s *observed) (ownedVolume, error) {
+func leftOnTarget(ctx context.Context, e env, s *observed, node, storage string) (ownedVolume, error) {
 	drive, _ := s.config.Disks.CloudInit()
 	own, ok := drive.Volume()
-	storage := cmp.Or(s.Mark.Storage, own.Storage())
+	storage = cmp.Or(storage, own.Storage())
 	if !ok || !s.cluster.isLocal(own.Storage()) || !s.cluster.isLocal(storage) {
 		return ownedVolume{}, nil
 	}
-	volumes, err := e.client.Storage.Volumes(ctx, s.Mark.Node, storage, proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: s.Ref.ID})
+	volumes, err := e.client.Storage.Volumes(ctx, node, storage, proxmox.VolumeOptions{Content: proxmox.ContentImages, VMID: s.Ref.ID})
 	if errors.Is(err, proxmox.ErrPermission) {
 		return ownedVolume{}, nil
 	}
 	for _, volume := range volumes {
-		if v := (ownedVolume{s.Mark.Node, volume.ID}); !v.mayHoldData() {
+		if v := (ownedVolume{node, volume.ID}); !v.mayHoldData() {
 			return v, nil
 		}
 	}
 	return ownedVolume{}, err
+}
+
+func hasVolume(volumes []proxmox.Volume, id disks.VolumeID) bool {
+	return slices.ContainsFunc(volumes, func(v proxmox.Volume) bool { return v.ID == id })
 }

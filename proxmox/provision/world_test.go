@@ -18,6 +18,7 @@ import (
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/internal/simtest"
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/inventory"
 	"github.com/pvekit/pvekit/proxmox/provision"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
@@ -40,6 +41,7 @@ type world struct {
 	*proxmoxtest.Cluster
 	ctx    context.Context
 	before []proxmoxtest.VM // others' VMs, as they were at the start
+	cache  *inventory.Cache // if set, every provisioner shares it and its client, and a kill only cancels
 
 	mu     sync.Mutex
 	events []provision.Event
@@ -83,8 +85,11 @@ func (w *world) client(opts ...proxmox.Option) *proxmox.Client {
 	return client
 }
 
-// provisioner is a new process: it shares nothing with any other.
+// provisioner is a new process: it shares nothing with any other, unless the world has a cache.
 func (w *world) provisioner(opts ...proxmox.Option) *provision.Provisioner {
+	if w.cache != nil {
+		return w.provisionerOn(w.cache)
+	}
 	return provision.New(w.client(opts...), owner, provision.WithSnippetWriter(w), provision.WithEvents(
 		func(_ context.Context, e provision.Event) {
 			w.mu.Lock()
@@ -172,7 +177,7 @@ func (w *world) only() proxmoxtest.VM {
 func (w *world) requireTidy() {
 	w.Helper()
 	require.NoError(w, w.Idle(w.ctx))
-	require.Empty(w, slices.DeleteFunc(w.Leaks(), func(v proxmoxtest.Volume) bool { return v.Content == "import" }), "leaked volumes")
+	require.Empty(w, slices.DeleteFunc(w.Leaks(), func(v proxmoxtest.Volume) bool { return v.Content == "import" || v.Content == "vztmpl" || isNamed(v) }), "leaked volumes")
 	for _, vm := range w.made() {
 		for key := range vm.Config {
 			require.NotRegexp(w, "^(unused|lock)", key)

@@ -12,5 +12,9 @@
 // node, and leaves other versions as they are. [Template.Source] names exactly one version, so a VM of an older one
 // shows in its plan as needing a replacement. [Manager.Prune] removes the old ones.
 //
+// # Plans and controllers
+//
+// [Manager.Plan] and [Manager.Preflight] write nothing. [Manager.Reconcile] takes one step, and waits for no transfer.
+//
 // Every call is safe to kill and run again: the cluster is the only state.
 package templates

@@ -119,7 +119,7 @@ func (m *Manager) upload(ctx context.Context, l *layout, c *templateCopy, file *
 	c.file, err = m.client.Storage.Upload(ctx, proxmox.Upload{
 		Node: c.node, Storage: c.fileStorage, Content: proxmox.ContentImport, Name: m.fileName(l.version, file),
 		Body: file, Size: file.size, Checksum: file.checksum,
-		Progress: func(p proxmox.UploadProgress) { l.Image.report("upload", p.Sent, p.Total) },
+		Progress: func(p proxmox.UploadProgress) { l.Image.report(StepUpload, p.Sent, p.Total) },
 	})
 	return err
 }

@@ -78,7 +78,7 @@ func localImage(t *testing.T, name string, data []byte) Image {
 // prepared returns what would be uploaded, and checks that no temporary file stays.
 func prepared(t *testing.T, i Image) ([]byte, disks.Format, error) {
 	t.Helper()
-	var f faults
+	var f fieldErrors
 	i = i.clean(&f)
 	require.Empty(t, f)
 	i.TempDir = t.TempDir()

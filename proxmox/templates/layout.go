@@ -43,9 +43,9 @@ func (l *layout) needsUpload() bool {
 	return slices.ContainsFunc(l.copies, (*templateCopy).needsUpload)
 }
 
-// survey counts the copies that exist, and adds one for each node that they do not reach. It goes through the nodes in
+// readLayout counts the copies that exist, and adds one for each node that they do not reach. It goes through the nodes in
 // order, so a copy that is too new to be listed is found again under the same name.
-func (m *Manager) survey(ctx context.Context, v version) (*layout, error) {
+func (m *Manager) readLayout(ctx context.Context, v version) (*layout, error) {
 	resources, err := m.client.Cluster.Resources(ctx, proxmox.ResourceOptions{})
 	if err != nil {
 		return nil, err
@@ -150,7 +150,7 @@ func (m *Manager) addCopy(ctx context.Context, l *layout, name, node string) err
 		return nil
 	}
 	c := &templateCopy{name: name, node: node}
-	vm, err := m.p.Get(ctx, provision.Spec{Name: name, VMIDRange: l.VM.VMIDRange})
+	vm, err := m.p.Get(provision.FreshListing(ctx), provision.Spec{Name: name, VMIDRange: l.VM.VMIDRange})
 	switch {
 	case err == nil:
 		c.node, c.config = vm.Ref.Node, vm.Config

@@ -26,7 +26,7 @@ const (
 	pollInterval   = time.Second
 )
 
-// Manager keeps the templates of one owner. It is safe for concurrent use.
+// Manager keeps the templates of one owner. Make one with [New]. It is safe for concurrent use.
 type Manager struct {
 	client *proxmox.Client
 	p      *provision.Provisioner
@@ -105,7 +105,7 @@ func (m *Manager) Ensure(ctx context.Context, spec Spec) (Template, error) {
 		return Template{}, err
 	}
 	for range maxRounds {
-		l, err := m.survey(ctx, v)
+		l, err := m.readLayout(ctx, v)
 		if err == nil && l.needsUpload() {
 			if err = m.dryRun(ctx, l); err == nil {
 				err = m.stage(ctx, l)

@@ -185,6 +185,7 @@ func (w *world) reconcile(m *Manager, spec Spec) (Template, error) {
 		t, status, err := m.Reconcile(ctx, spec, progress)
 		require.NoError(w, ctx.Err())
 		cancel()
+		require.NotEmpty(w, status.Reason, status.Message)
 		if status.Phase == provision.PhaseDone || provision.IsPermanent(err) {
 			return t, err
 		}
@@ -194,17 +195,25 @@ func (w *world) reconcile(m *Manager, spec Spec) (Template, error) {
 	}
 }
 
+func TestReconcileGivesTheReasonOfAnError(t *testing.T) {
+	inWorld(t, func(w *world) {
+		_, status, err := w.manager().Reconcile(w.ctx, Spec{}, "")
+		require.Error(w, err)
+		assert.Equal(w, "InvalidSpec", status.Reason)
+	})
+}
+
 func TestReconcileWaitsForNoTransfer(t *testing.T) {
 	inWorld(t, func(w *world) {
 		w.delay = 50 * time.Second
 		spec := w.release(1)
-		steps := map[string]bool{}
+		steps := map[Step]bool{}
 		spec.Image.Progress = func(t Transfer) { steps[t.Step] = true }
 		template, err := w.reconcile(w.manager(), spec)
 		require.NoError(w, err)
 		assert.Equal(w, []string{"pve1", "pve2"}, nodesOf(template))
 		assert.EqualValues(w, 1, w.fetches.Load())
-		assert.Equal(w, map[string]bool{"read": true, "upload": true}, steps)
+		assert.Equal(w, map[Step]bool{StepRead: true, StepUpload: true}, steps)
 		w.vmFrom(template, "pve2")
 	}, twoNodes, nothingShared, func(c *proxmoxtest.Config) { c.Timing.Tasks = map[string]time.Duration{"imgcopy": time.Minute} })
 }

@@ -18,7 +18,7 @@ func (m *Manager) Plan(ctx context.Context, spec Spec) (provision.Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	l, err := m.survey(ctx, v)
+	l, err := m.readLayout(ctx, v)
 	if err != nil {
 		return nil, err
 	}
@@ -111,7 +111,7 @@ func (m *Manager) Preflight(ctx context.Context, spec Spec) (provision.Report, e
 	if err != nil {
 		return provision.Report{finding(provision.TopicSource, err)}, ctx.Err()
 	}
-	l, err := m.survey(ctx, v)
+	l, err := m.readLayout(ctx, v)
 	if errors.Is(err, proxmox.ErrInvalid) || errors.Is(err, proxmox.ErrNodeUnreachable) {
 		return provision.Report{finding(provision.TopicNode, err)}, nil
 	}

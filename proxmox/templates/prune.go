@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/pvekit/pvekit/disks"
+	"github.com/pvekit/pvekit/internal/taskwait"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision"
 )
@@ -184,7 +185,7 @@ func (m *Manager) needsFile(name string, file storedFile, versions []Template, k
 func (m *Manager) deleteFile(ctx context.Context, file storedFile) error {
 	task, err := m.client.Storage.DeleteVolume(ctx, file.node, file.volume)
 	if err == nil {
-		_, err = m.client.Tasks.Wait(ctx, task)
+		_, err = taskwait.Until(ctx, m.client.Tasks, task, func(r proxmox.TaskResult) bool { return r.Done })
 	}
 	if errors.Is(err, proxmox.ErrNotFound) { // another run was quicker
 		return nil

@@ -132,3 +132,15 @@ func TestPruneCanBeKilledAtAnyRequest(t *testing.T) {
 		})
 	}
 }
+
+func TestPruneEndsWhenTheTaskOfADeletionCannotBeAsked(t *testing.T) {
+	inWorld(t, func(w *world) {
+		template := w.ensure(w.release(1))
+		w.AddFault(proxmoxtest.Fault{Method: "DELETE", Nth: 1, Hook: func(proxmoxtest.Request) {
+			w.AddFault(proxmoxtest.Fault{Path: "/nodes/*/tasks/...", Status: 595, Message: "No route to host"})
+		}})
+		_, err := w.manager().Prune(w.ctx, "os", PruneOptions{Keep: []string{template.Version}, Remove: true})
+		require.ErrorIs(w, err, proxmox.ErrNodeUnreachable)
+		require.NoError(w, w.ctx.Err())
+	})
+}

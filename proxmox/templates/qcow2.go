@@ -230,7 +230,7 @@ func (i Image) convertToRaw(ctx context.Context, file *diskFile) (*diskFile, err
 		if err != nil {
 			return err
 		}
-		i.report("convert", c.at, raw.size)
+		i.report(StepConvert, c.at, raw.size)
 		return raw.writeSparse(data, c.at)
 	})
 	if err == nil {
@@ -240,6 +240,6 @@ func (i Image) convertToRaw(ctx context.Context, file *diskFile) (*diskFile, err
 		raw.close()
 		return nil, err
 	}
-	i.report("convert", raw.size, raw.size)
+	i.report(StepConvert, raw.size, raw.size)
 	return raw, nil
 }

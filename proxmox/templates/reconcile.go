@@ -36,7 +36,7 @@ type job struct {
 func (m *Manager) Reconcile(ctx context.Context, spec Spec, progress provision.Progress) (Template, provision.Status, error) {
 	t, status, err := m.reconcile(ctx, spec, progress)
 	if err != nil && status.Phase == "" {
-		status = provision.Status{Phase: provision.PhaseLocating, Message: err.Error(), Progress: progress}
+		status = provision.Status{Phase: provision.PhaseLocating, Reason: provision.Reason(err), Message: err.Error(), Progress: progress}
 		if !provision.IsPermanent(err) {
 			status.RetryAfter = errorPause
 		}
@@ -46,7 +46,9 @@ func (m *Manager) Reconcile(ctx context.Context, spec Spec, progress provision.P
 
 func (m *Manager) reconcile(ctx context.Context, spec Spec, progress provision.Progress) (Template, provision.Status, error) {
 	waiting := func(message string) (Template, provision.Status, error) {
-		return Template{}, provision.Status{Phase: provision.PhaseDisks, Message: message, RetryAfter: pollInterval, Progress: progress}, nil
+		return Template{}, provision.Status{
+			Phase: provision.PhaseDisks, Reason: "Waiting", Message: message, RetryAfter: pollInterval, Progress: progress,
+		}, nil
 	}
 	v, err := m.resolve(ctx, spec, checksumMaxAge)
 	if err != nil {
@@ -59,7 +61,7 @@ func (m *Manager) reconcile(ctx context.Context, spec Spec, progress provision.P
 	if running {
 		return waiting(fmt.Sprintf("waiting for %s (%s)", v.Image, transfer))
 	}
-	l, err := m.survey(ctx, v)
+	l, err := m.readLayout(ctx, v)
 	if err != nil {
 		return Template{}, provision.Status{}, err
 	}
@@ -87,7 +89,7 @@ func (m *Manager) reconcile(ctx context.Context, spec Spec, progress provision.P
 	if !listed || !l.isBuilt() {
 		return waiting("waiting for the cluster to list the copies")
 	}
-	return t, provision.Status{Phase: provision.PhaseDone, Message: "is a template"}, nil
+	return t, provision.Status{Phase: provision.PhaseDone, Reason: "Done", Message: "is a template"}, nil
 }
 
 // pollJob returns the error of a job that has ended once, and forgets the job.
@@ -116,7 +118,7 @@ func (m *Manager) startJob(ctx context.Context, l *layout) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), jobTimeout)
-	j := &job{cancel: cancel, done: make(chan struct{}), transfer: Transfer{Step: "read"}}
+	j := &job{cancel: cancel, done: make(chan struct{}), transfer: Transfer{Step: StepRead}}
 	m.jobs[l.String()] = j
 	callers := l.Image
 	l.Image.Progress = func(t Transfer) {

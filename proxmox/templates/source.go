@@ -122,7 +122,7 @@ func (s *source) Read(p []byte) (int, error) {
 	n, err := s.body.Read(p)
 	s.hash.Write(p[:n])
 	s.read += int64(n)
-	s.image.report("read", s.read, s.size)
+	s.image.report(StepRead, s.read, s.size)
 	switch {
 	case s.read > int64(s.image.MaxSize):
 		s.err = s.image.tooLarge("is")

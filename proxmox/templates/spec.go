@@ -78,11 +78,21 @@ func (i Image) GoString() string { return fmt.Sprintf("templates.Image{%q}", i.S
 // LogValue hides the URL as String does.
 func (i Image) LogValue() slog.Value { return slog.StringValue(i.String()) }
 
+// Step is a part of the work on an image's file. More may be added.
+type Step string
+
+// The steps, in their order.
+const (
+	StepRead    Step = "read"    // fetch, verify and unpack
+	StepConvert Step = "convert" // from qcow2 to raw
+	StepUpload  Step = "upload"  // to a storage
+)
+
 // Transfer is how far the work on an image's file has come.
 type Transfer struct {
-	// Step is "read" (which also verifies and unpacks), "convert" or "upload". More may be added.
-	Step string
-	// Done and Total are bytes; for "read", those of the packed file. Total is zero if it is not known.
+	// Step is the one that is under way.
+	Step Step
+	// Done and Total are bytes; for [StepRead], those of the packed file. Total is zero if it is not known.
 	Done, Total int64
 }
 
@@ -94,7 +104,7 @@ func (t Transfer) String() string {
 	return fmt.Sprintf("%s: %d%%", t.Step, t.Done*100/t.Total)
 }
 
-func (i Image) report(step string, done, total int64) {
+func (i Image) report(step Step, done, total int64) {
 	if i.Progress != nil {
 		i.Progress(Transfer{Step: step, Done: done, Total: total})
 	}
@@ -106,10 +116,10 @@ const nameRule = "needs 1 to 40 letters, digits and hyphens, with no hyphen at e
 
 func normalise(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
-// faults collects all that is wrong with a spec.
-type faults []provision.FieldError
+// fieldErrors collects all that is wrong with a spec.
+type fieldErrors []provision.FieldError
 
-func (f *faults) when(wrong bool, field, problem string) {
+func (f *fieldErrors) when(wrong bool, field, problem string) {
 	if wrong {
 		*f = append(*f, provision.FieldError{Field: field, Problem: problem})
 	}
@@ -117,7 +127,7 @@ func (f *faults) when(wrong bool, field, problem string) {
 
 // clean returns the spec with what was typed normalised, and its defaults filled in.
 func (s Spec) clean() (Spec, error) {
-	var f faults
+	var f fieldErrors
 	s.Name, s.Storage = normalise(s.Name), strings.TrimSpace(s.Storage)
 	f.when(!validName.MatchString(s.Name), "Name", nameRule)
 	s.Image = s.Image.clean(&f)
@@ -140,7 +150,7 @@ func (s Spec) clean() (Spec, error) {
 	return s, nil
 }
 
-func (i Image) clean(f *faults) Image {
+func (i Image) clean(f *fieldErrors) Image {
 	i.URL, i.ChecksumFile, i.Storage = strings.TrimSpace(i.URL), strings.TrimSpace(i.ChecksumFile), strings.TrimSpace(i.Storage)
 	f.when((i.URL == "") == (i.Path == ""), "Image", "give either a URL or a Path")
 	f.when(i.URL != "" && !isURL(i.URL), "Image.URL", "is not an http or https URL; for a local file, use Path")

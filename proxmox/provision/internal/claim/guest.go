@@ -4,12 +4,14 @@ package claim
 
 import (
 	"github.com/pvekit/pvekit/proxmox"
+	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
 )
 
 // Guest is what a guest's config says of whose it is.
 type Guest struct {
 	Ref       proxmox.VMRef
+	Noun      noun.Noun
 	Pool      string
 	Name      string
 	Lock      string
@@ -17,6 +19,7 @@ type Guest struct {
 	Protected bool
 	Tags      []string
 	Digest    string
+	MACs      stored.MACs
 	// Blank says that the config is the placeholder that a restore leaves while it copies, and if it fails.
 	Blank bool
 
@@ -25,6 +28,9 @@ type Guest struct {
 	Unmarked bool  // it has no mark at all
 	MarkErr  error // set for a mark that this release must not rewrite
 }
+
+// Label names the guest in a message, as in "container 100 on pve1".
+func (g Guest) Label() string { return g.Noun.At(g.Ref) }
 
 // WithNotes returns the guest with the mark that its notes hold.
 func (g Guest) WithNotes(notes string) Guest {

@@ -25,7 +25,7 @@ func (g Guest) Expendable(now time.Time) bool {
 	case !g.Marked || m.Ready:
 		return false
 	case !m.Built:
-		return true
+		return !m.Adopted() || m.State != stored.Kept // an adoption keeps a guest at once
 	}
 	return !m.Adopted() && now.Before(time.Unix(int64(m.Deadline), 0))
 }

@@ -50,24 +50,35 @@ func (v *Verdict) Add(g Guest) error {
 }
 
 // HasKept reports whether a guest has won the claim.
-func (v *Verdict) HasKept() bool { return len(v.Live) > 0 && v.Live[0].Mark.State == stored.Kept }
+func (v *Verdict) HasKept() bool { return len(v.Live) > 0 && v.Live[0].rank() == rankKept }
 
 // Ours lists every guest with the identity's mark, the winner first.
 func (v *Verdict) Ours() []Guest { return slices.Concat(v.Live, v.Discarded) }
 
-// compare orders guests of one identity: kept beats new, then the lowest ID wins.
-func compare(a, b Guest) int {
-	rank := func(g Guest) int {
-		if g.Mark.State == stored.Kept {
-			return 0
-		}
-		return 1
+// The ranks of the guests of one identity.
+const (
+	rankKept      = iota
+	rankSuccessor // kept, but it counts only once the guest that it replaces is gone
+	rankOther
+)
+
+func (g Guest) rank() int {
+	switch {
+	case g.Mark.State != stored.Kept:
+		return rankOther
+	case g.Mark.Replaces != 0 && !g.Mark.Built:
+		return rankSuccessor
 	}
-	return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.Ref.ID, b.Ref.ID))
+	return rankKept
+}
+
+// compare orders guests of one identity: by rank, and then the lowest ID wins.
+func compare(a, b Guest) int {
+	return cmp.Or(cmp.Compare(a.rank(), b.rank()), cmp.Compare(a.Ref.ID, b.Ref.ID))
 }
 
 // MayHoldData lists the guests that have won a claim, or were discarded too long ago to be sure of. There must be
 // at most one.
 func (v *Verdict) MayHoldData(now time.Time) []Guest {
-	return slices.DeleteFunc(v.Ours(), func(g Guest) bool { return g.Mark.State != stored.Kept && g.Expendable(now) })
+	return slices.DeleteFunc(v.Ours(), func(g Guest) bool { return g.rank() != rankKept && g.Expendable(now) })
 }

@@ -103,6 +103,10 @@ func (s *State) Waited() time.Duration {
 	return pause
 }
 
+// PauseAt is the pause in a wait that has lasted so long. It serves where no count of waits was kept. Such a call reads
+// more than one that knows its task, so the pauses grow faster than those of Waited.
+func PauseAt(age time.Duration) time.Duration { return min(max(age, ShortestPause), LongestPause) }
+
 func backoff(inARow int) time.Duration {
 	d := ShortestPause
 	for ; inARow > 0 && d < LongestPause; inARow-- {

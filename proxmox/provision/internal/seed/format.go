@@ -30,6 +30,7 @@ type Guest struct {
 // Seed is rendered for one VM. It has either files or settings.
 type Seed struct {
 	Fingerprint string
+	Parts       Parts
 	// PasswordFingerprint stands for the one setting that cannot be read back from a config.
 	PasswordFingerprint string
 	UserData            []byte

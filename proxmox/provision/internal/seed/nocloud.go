@@ -11,57 +11,62 @@ import (
 )
 
 // NoCloud is the format of cloud-init's NoCloud data source.
-type NoCloud struct {
-	UserData   []byte
-	VendorData []byte
-	MetaData   cloudinit.MetaData
-	Network    *cloudinit.Network
-}
+type NoCloud cloudinit.Guest
 
 // Render makes each part that the guest's own Parts lack.
 func (f NoCloud) Render(g Guest) (Seed, error) {
 	files := g.Parts
-	if len(files.UserData) == 0 {
-		files.UserData = f.UserData
-	}
-	if len(files.VendorData) == 0 {
-		files.VendorData = f.VendorData
-	}
+	files.UserData, files.VendorData = firstOf(files.UserData, f.UserData), firstOf(files.VendorData, f.VendorData)
+	files.NetworkConfig = firstOf(files.NetworkConfig, f.NetworkConfig)
 	var err error
 	if len(files.MetaData) == 0 {
-		if files.MetaData, err = f.metaData(g); err != nil {
+		if files.MetaData, err = g.complete(f.MetaData).Render(); err != nil {
 			return Seed{}, err
 		}
 	}
 	if len(files.NetworkConfig) == 0 && f.Network != nil {
-		if files.NetworkConfig, err = f.networkConfig(g); err != nil {
+		if files.NetworkConfig, err = g.withMACs(f.Network).Render(); err != nil {
 			return Seed{}, err
 		}
 	}
-	fingerprint := stored.Fingerprint(g.UUID,
-		string(files.UserData), string(files.MetaData), string(files.NetworkConfig), string(files.VendorData))
-	if g.LoadedUserData != nil {
-		files.UserData = g.LoadedUserData
-	}
-	return Seed{Fingerprint: fingerprint, UserData: files.UserData, HasNetwork: len(files.NetworkConfig) > 0, Files: files}, nil
+	rendered := Seed{Fingerprint: fingerprint(g.UUID, files), Parts: partsOf(g.UUID, files), HasNetwork: len(files.NetworkConfig) > 0}
+	files.UserData = firstOf(g.LoadedUserData, files.UserData)
+	rendered.UserData, rendered.Files = files.UserData, files
+	return rendered, nil
 }
 
-func (f NoCloud) metaData(g Guest) ([]byte, error) {
-	meta := f.MetaData
+func fingerprint(uuid string, files cloudinit.Seed) string {
+	return stored.Fingerprint(uuid, string(files.UserData), string(files.MetaData), string(files.NetworkConfig), string(files.VendorData))
+}
+
+func firstOf(data, otherwise []byte) []byte {
+	if len(data) > 0 {
+		return data
+	}
+	return otherwise
+}
+
+// complete gives meta-data its defaults.
+func (g Guest) complete(given cloudinit.MetaData) cloudinit.MetaData {
+	meta := given
 	meta.InstanceID = cmp.Or(meta.InstanceID, g.UUID)
 	meta.Hostname = cmp.Or(meta.Hostname, g.Hostname)
 	meta.Extra = map[string]string{"provider-id": proxmox.ProviderID{UUID: g.UUID}.String()}
-	maps.Copy(meta.Extra, f.MetaData.Extra)
-	return meta.Render()
+	maps.Copy(meta.Extra, given.Extra)
+	return meta
 }
 
-func (f NoCloud) networkConfig(g Guest) ([]byte, error) {
-	network := *f.Network
+// withMACs gives each interface that has no other way to be found the MAC of the NIC with its number.
+func (g Guest) withMACs(given *cloudinit.Network) *cloudinit.Network {
+	if given == nil {
+		return nil
+	}
+	network := *given
 	network.Interfaces = slices.Clone(network.Interfaces)
 	for i, device := range network.Interfaces {
-		if device.MAC == nil {
+		if device.MAC == nil && device.MatchName == "" {
 			network.Interfaces[i].MAC = g.MACs[i]
 		}
 	}
-	return network.Render()
+	return &network
 }

@@ -29,9 +29,16 @@ func (f Settings) Render(g Guest) (Seed, error) {
 		parts = append(parts, string(key))
 		passwordFingerprint = stored.Fingerprint(string(key))
 	}
+	return Seed{
+		Fingerprint: stored.Fingerprint(append(parts, keysAndValues(settings)...)...), PasswordFingerprint: passwordFingerprint,
+		Parts: partsOfSettings(g.UUID, passwordFingerprint, settings), Settings: &settings,
+	}, nil
+}
+
+func keysAndValues(settings proxmox.CloudInit) (texts []string) {
 	values := (&proxmox.VMConfig{CloudInit: settings}).Values()
 	for _, key := range slices.Sorted(maps.Keys(values)) {
-		parts = append(parts, key, values[key])
+		texts = append(texts, key, values[key])
 	}
-	return Seed{Fingerprint: stored.Fingerprint(parts...), PasswordFingerprint: passwordFingerprint, Settings: &settings}, nil
+	return texts
 }

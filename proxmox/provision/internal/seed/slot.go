@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pvekit/pvekit/cloudinit"
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/stored"
@@ -31,21 +32,20 @@ func Drive(config *proxmox.VMConfig) (disks.Drive, bool) {
 
 // LacksController reports a config whose seed would be the only drive on Proxmox's default SCSI controller, for which
 // cloud kernels have no driver.
-func LacksController(config *proxmox.VMConfig) bool {
+func LacksController(config *proxmox.VMConfig, os cloudinit.OS) bool {
 	for drive := range config.Disks.All() {
 		if drive.Slot().Bus() == disks.SCSI {
 			return false
 		}
 	}
-	return config.SCSIController == "" && bus(config) == disks.SCSI
+	return config.SCSIController == "" && bus(config, os) == disks.SCSI
 }
 
 // bus is one whose CD-ROMs a cloud kernel can see. Only the classic machine has real IDE. Elsewhere "ide" and "sata"
-// are AHCI, for which Debian 12's has no driver.
-func bus(config *proxmox.VMConfig) disks.Bus {
-	classic := !strings.Contains(config.Machine.Type, "q35") && !strings.HasPrefix(config.Machine.Type, "virt") &&
-		config.Extra["arch"] != "aarch64"
-	if classic {
+// are AHCI, for which Debian 12's has no driver. Windows has one for AHCI, and none for SCSI.
+func bus(config *proxmox.VMConfig, os cloudinit.OS) disks.Bus {
+	arm := strings.HasPrefix(config.Machine.Type, "virt") || config.Extra["arch"] == "aarch64"
+	if !arm && (os == cloudinit.Windows || !strings.Contains(config.Machine.Type, "q35")) {
 		return disks.IDE
 	}
 	return disks.SCSI
@@ -53,7 +53,7 @@ func bus(config *proxmox.VMConfig) disks.Bus {
 
 // Slot checks the slot that the spec names, or else chooses one. It prefers the place of the seed that is there, so
 // that the boot order stays as it is. On SCSI it counts down, clear of the disks that are added later.
-func Slot(config *proxmox.VMConfig, named disks.Slot, wantedForDisk func(disks.Slot) bool) (disks.Slot, error) {
+func Slot(config *proxmox.VMConfig, os cloudinit.OS, named disks.Slot, wantedForDisk func(disks.Slot) bool) (disks.Slot, error) {
 	free := func(slot disks.Slot) bool {
 		drive, taken := config.Disks.Get(slot)
 		return !wantedForDisk(slot) && (!taken || IsDrive(drive) || drive.Kind() == disks.KindEmptyTray)
@@ -65,7 +65,7 @@ func Slot(config *proxmox.VMConfig, named disks.Slot, wantedForDisk func(disks.S
 		return named, nil
 	}
 
-	visible := bus(config)
+	visible := bus(config, os)
 	virtioSCSI := strings.HasPrefix(config.SCSIController, "virtio-scsi")
 	var slots []disks.Slot
 	for drive := range config.Disks.All() {

@@ -45,3 +45,9 @@ func ImageVolume(storage, content string, format disks.Format) disks.VolumeID {
 	sum := hash(content)
 	return disks.VolumeID(fmt.Sprintf("%s:import/%simage-%x.%s", storage, filePrefix, sum[:12], format))
 }
+
+// ArchiveVolume is ImageVolume for a container's archive. The extension is such as ".tar.zst".
+func ArchiveVolume(storage, checksum, extension string) disks.VolumeID {
+	sum := hash(checksum)
+	return disks.VolumeID(fmt.Sprintf("%s:vztmpl/%sarchive-%x%s", storage, filePrefix, sum[:12], extension))
+}

@@ -37,6 +37,15 @@ const (
 	SeedRemoved SeedState = "removed"
 )
 
+// SeedSwap is how far the swap of a seed's files has come.
+type SeedSwap string
+
+// The states of a swap. The zero value means that no file is left from one.
+const (
+	SeedStoring  SeedSwap = "storing"  // new files may be stored, and attached at any moment
+	SeedDeleting SeedSwap = "deleting" // those that the VM does not use are to be deleted
+)
+
 // ImportRole is the part that a guest has in a live import.
 type ImportRole string
 
@@ -79,17 +88,22 @@ type Mark struct {
 	PlacedAt    int    // in Unix time
 	Finishing   int    // when it began the last check of its hard rule, in Unix time
 
-	Boot    int    // the boot attempt; on a discarded guest, that of its successor, or 0 for none
-	Built   bool   // every step before the first start is done, so it may have booted
-	Used    bool   // someone has put it to use before it was built
-	Trial   bool   // its first boot is being watched, and may be given up
-	Awaited bool   // it has conditions, and has not met them yet
-	Ready   bool   // has been ready
-	Attempt string // the attempt that may roll it back, until the guest is handed to a caller
+	Boot  int  // the boot attempt; on a discarded guest, that of its successor, or 0 for none
+	Built bool // every step before the first start is done, so it may have booted
+	Used  bool // someone has put it to use before it was built
+	// Unstarted says that it is built, and its first start is yet to come. Only specs that need to know have it set.
+	Unstarted bool
+	Trial     bool   // its first boot is being watched, and may be given up
+	Awaited   bool   // it has conditions, and has not met them yet
+	Ready     bool   // has been ready
+	Attempt   string // the attempt that may roll it back, until the guest is handed to a caller
 
 	SeedStorage string // chosen before the upload, so that a rerun overwrites and leaves no second copy
+	SeedNode    string // where it was built, if that storage is local
 	Seed        string // fingerprint of the seed that it got
 	SeedState   SeedState
+	SeedParts   string // short fingerprints of its parts; only a delivery adds them
+	SeedSwap    SeedSwap
 	Unlisted    string // the seed's slot, if it does not belong in the boot order
 
 	// What the seed was rendered for. A restore or an operator may change these on the VM, which is no change of spec.
@@ -108,9 +122,35 @@ type Mark struct {
 	Volumes       map[disks.Slot]disks.VolumeID // what the spec's slots held when last seen
 	Detached      string                        // fingerprints, joined by "_", of unused volumes that a spec has detached
 
+	Address         string // from a range. A successor that starts with it keeps it
+	AddressClaimed  int    // the Unix time at which Address was claimed, until it is known that no other guest has it
+	StaticAddresses List   // that the seed had when the guest was built
+	FirewallAt      int    // the Unix time at which a guest with a firewall was built
+
+	Claims      List                  // the keys of the disks that it is about to attach
+	UnlistedCDs List                  // the slots of ISOs that were just attached, and do not belong in the boot order
+	Attached    map[disks.Slot]string // the key of each disk that was attached for the spec; that of a named volume is its name
+
 	Import  ImportRole
 	Copy    Copy
 	Suspect string // a volume whose copy may have been cut short
+
+	Generation  string            // fingerprint of the spec's
+	Replacing   bool              // a successor is being made for it
+	Replaces    int               // the VMID of the guest whose successor it is, until that and its seeds are gone
+	MACs        MACs              // that it takes over from that guest
+	Annotations map[string]string // the caller's
+
+	AdoptedSeed AdoptedSeed
+
+	Job     int // the cluster's Unix time at which a move or a restore began, until that is over
+	Move    Move
+	Restore Restore
+	HARule  bool // it may be in an HA rule of its owner's
+
+	// What a container was made with.
+	Privileged bool
+	Keys       string // fingerprint of its SSH keys
 
 	unknown []string // fields of later releases, written back as they are
 }
@@ -121,7 +161,14 @@ type ImageFile struct {
 }
 
 // The prefixes of keys that stand for the entries of a map.
-const diskStorageKey, undoKey, volumeKey = "disk.", "undo.", "volume."
+const (
+	diskStorageKey = "disk."
+	fixKey         = "fix."
+	undoKey        = "undo."
+	volumeKey      = "volume."
+	attachedKey    = "attached."
+	annotationKey  = "note."
+)
 
 // ParseMark finds the mark in a guest's notes. With an error, m still says whose it seems to be.
 func ParseMark(notes string) (m Mark, found bool, err error) {
@@ -183,6 +230,8 @@ func (m *Mark) fields() []markField {
 		{key: "seed-uuid", text: &m.SeedUUID},
 		{key: "seed-macs", text: (*string)(&m.SeedMACs)},
 		{key: "seed-password", text: &m.SeedPassword},
+		{key: "seed-parts", text: &m.SeedParts},
+		{key: "seed-swap", text: (*string)(&m.SeedSwap)},
 		{key: "deadline", number: &m.Deadline},
 		{key: "restarting", flag: &m.Restarting},
 		{key: "restarts", text: (*string)(&m.Restarts)},
@@ -206,6 +255,34 @@ func (m *Mark) fields() []markField {
 		{key: "copy-vmid", number: &m.Copy.VMID},
 		{key: "copy-at", number: &m.Copy.At},
 		{key: "suspect", text: &m.Suspect},
+		{key: "generation", text: &m.Generation},
+		{key: "replacing", flag: &m.Replacing},
+		{key: "replaces", number: &m.Replaces},
+		{key: "macs", text: (*string)(&m.MACs)},
+		{key: "address", text: &m.Address},
+		{key: "address-claimed", number: &m.AddressClaimed},
+		{key: "static", text: (*string)(&m.StaticAddresses)},
+		{key: "firewall-at", number: &m.FirewallAt},
+		{key: "unlisted-cds", text: (*string)(&m.UnlistedCDs)},
+		{key: "claims", text: (*string)(&m.Claims)},
+		{key: "unstarted", flag: &m.Unstarted},
+		{key: "seed-node", text: &m.SeedNode},
+		{key: "adopted-seed", text: &m.AdoptedSeed.Files},
+		{key: "adopted-seed-node", text: &m.AdoptedSeed.Node},
+		{key: "adopted-seed-tried", flag: &m.AdoptedSeed.Tried},
+		{key: "job", number: &m.Job},
+		{key: "move-from", text: &m.Move.From},
+		{key: "move-to", text: &m.Move.To},
+		{key: "move-storage", text: &m.Move.Storage},
+		{key: "move-slot", text: &m.Move.Slot},
+		{key: "move-iso", text: &m.Move.ISO},
+		{key: "move-back", flag: &m.Move.Back},
+		{key: "restored", text: &m.Restore.Archive},
+		{key: "restored-at", number: &m.Restore.At},
+		{key: "restoring", flag: &m.Restore.Copied},
+		{key: "ha-rule", flag: &m.HARule},
+		{key: "privileged", flag: &m.Privileged},
+		{key: "keys", text: &m.Keys},
 	}
 }
 
@@ -216,7 +293,8 @@ func (m *Mark) set(field string) (known bool) {
 		return false
 	}
 	if setEntry(&m.DiskStorage, diskStorageKey, key, value) || setEntry(&m.Undo, undoKey, key, value) ||
-		setEntry(&m.Volumes, volumeKey, key, value) {
+		setEntry(&m.Volumes, volumeKey, key, value) || setEntry(&m.Annotations, annotationKey, key, value) ||
+		setEntry(&m.Attached, attachedKey, key, value) || setEntry(&m.Restore.Fixes, fixKey, key, value) {
 		return true
 	}
 	for _, f := range m.fields() {
@@ -247,7 +325,8 @@ func (m Mark) String() string {
 			line = append(line, f.key+"=1")
 		}
 	}
-	line = slices.Concat(line, entries(diskStorageKey, m.DiskStorage), entries(undoKey, m.Undo), entries(volumeKey, m.Volumes), m.unknown)
+	line = slices.Concat(line, entries(diskStorageKey, m.DiskStorage), entries(undoKey, m.Undo), entries(volumeKey, m.Volumes),
+		entries(attachedKey, m.Attached), entries(annotationKey, m.Annotations), entries(fixKey, m.Restore.Fixes), m.unknown)
 	return strings.Join(line, " ")
 }
 
@@ -269,6 +348,14 @@ func entries[K, V ~string](prefix string, values map[K]V) []string {
 		fields = append(fields, prefix+string(key)+"="+url.QueryEscape(string(values[key])))
 	}
 	return fields
+}
+
+// CarryOver returns the mark with what a guest takes over from the one that it follows.
+func (m Mark) CarryOver(from Mark) Mark {
+	m.MACs, m.Annotations = from.MACs, from.Annotations
+	m.Address, m.AddressClaimed = from.Address, from.AddressClaimed
+	m.Attached = from.Attached
+	return m
 }
 
 // ClearPlacement drops what placement decided.

@@ -35,6 +35,16 @@ func (m MACs) Map() map[int]net.HardwareAddr {
 	return macs
 }
 
+// Shares reports whether any address is also among the others.
+func (m MACs) Shares(others MACs) bool {
+	for _, mac := range m.Map() {
+		if strings.Contains(string(others), fmt.Sprintf("-%x", []byte(mac))) {
+			return true
+		}
+	}
+	return false
+}
+
 // Restarts lists restarts, the oldest first, each as the fingerprint of its change and its Unix time:
 // "0a1b2c3d4e5f-1700000000_…".
 type Restarts string

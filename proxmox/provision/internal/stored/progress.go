@@ -25,9 +25,11 @@ type Progress struct {
 	Attempt  string `json:"attempt,omitempty"`  // as in the mark of a guest that it may roll back
 	Foreign  []int  `json:"foreign,omitempty"`  // hidden VMIDs that no task of ours explained
 	Boot     int    `json:"boot,omitempty"`     // the next boot attempt, where no discarded guest could be left to hold it
+	Follows  string `json:"follows,omitempty"`  // with Boot, a mark that has what the next guest takes over
 	Rollback string `json:"rollback,omitempty"` // the failure to report once the guest is gone
 
 	retry.State
+	FirstPoll   bool   `json:"firstPoll,omitempty"`   // the provisioner that last polled the guest had not polled it before
 	LockedSince int64  `json:"lockedSince,omitempty"` // Unix time
 	LastStep    string `json:"lastStep,omitempty"`    // fingerprint
 	Repeats     int    `json:"repeats,omitempty"`     // how often it succeeded and was needed again
@@ -36,6 +38,7 @@ type Progress struct {
 	Freeing     *Freeing       `json:"freeing,omitempty"`     // not yet confirmed
 	Destroyed   int            `json:"destroyed,omitempty"`   // the VMID that this attempt has begun to destroy
 	SeedStorage string         `json:"seedStorage,omitempty"` // of the guest that it destroyed
+	SeedNode    string         `json:"seedNode,omitempty"`    // on which that storage lists all of its seeds, if that is known
 }
 
 // Freeing is volumes that a step should have freed. Proxmox reports success even when it could not.

@@ -2,6 +2,7 @@ package stored
 
 import (
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -19,6 +20,9 @@ const (
 	OwnerTag TagKind = TagPrefix + "owner-"
 	NameTag  TagKind = TagPrefix + "name-"
 	GroupTag TagKind = TagPrefix + "group-"
+	// The next two speak for a guest whose node is offline, since the listing still has its tags.
+	AddressTag TagKind = TagPrefix + "address-"
+	VolumeTag  TagKind = TagPrefix + "volume-"
 )
 
 // For writes each byte that a tag cannot hold as "_" and two hex digits, so that any label reads back.
@@ -55,6 +59,14 @@ func (m Mark) Tags() []string {
 	tags := []string{OwnerTag.For(m.Owner), NameTag.For(m.Name)}
 	if m.Group != "" {
 		tags = append(tags, GroupTag.For(m.Group))
+	}
+	if m.Address != "" && m.AddressClaimed == 0 {
+		tags = append(tags, AddressTag.For(m.Address))
+	}
+	keys := slices.AppendSeq(m.Claims.Words(), maps.Values(m.Attached))
+	slices.Sort(keys)
+	for _, key := range slices.Compact(keys) {
+		tags = append(tags, VolumeTag.For(key))
 	}
 	return tags
 }

@@ -1,0 +1,3 @@
+package provision
+
+var ReasonOfPhase = Phase.reason
