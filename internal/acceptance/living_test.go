@@ -213,11 +213,10 @@ func TestChangesThatCannotWork(t *testing.T) {
 	})
 }
 
-// This test shuts a VM down that has no operating system, which takes three minutes on a real node.
 func TestAChangeThatFailsAfterTheShutdown(t *testing.T) {
 	onCluster(t, func(t *testing.T, r *run) {
 		spec, vm := r.served(t, "put-back")
-		// No dry run can foresee this: the start fails for as long as the VM has the new memory.
+		// No dry run can predict this: the start fails for as long as the VM has the new memory.
 		client := r.newClient(t, proxmox.WithRoundTripper(func(next http.RoundTripper) http.RoundTripper {
 			return roundTripper(func(req *http.Request) (*http.Response, error) {
 				if strings.HasSuffix(req.URL.Path, "/status/start") && r.config(t, vm.Ref).MemoryMiB != spec.MemoryMiB {

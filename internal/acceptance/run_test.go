@@ -159,7 +159,8 @@ func (r *run) spec(name string, source provision.Source) provision.Spec {
 	r.names = append(r.names, name)
 	return provision.Spec{
 		Name: name, Source: source, VMIDRange: r.vmids, Pool: r.pool, MemoryMiB: 64, Power: provision.PowerOff,
-		Extra: map[string]string{"kvm": "0"}, // so that it starts on a node that is itself a VM
+		Extra:    map[string]string{"kvm": "0"},                // so that it starts on a node that is itself a VM
+		Shutdown: provision.Shutdown{Timeout: 5 * time.Second}, // it has no operating system that would obey
 	}
 }
 

@@ -131,7 +131,7 @@ func oneHostOnly() *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: dial}}
 }
 
-func TestAnUploadOverwritesItsNamesakeUnlessItsChecksumIsWrong(t *testing.T) {
+func TestAnUploadOverwritesAFileOfItsNameUnlessItsChecksumIsWrong(t *testing.T) {
 	onCluster(t, func(t *testing.T, r *run) {
 		stores := r.storesFor(t, proxmox.ContentISO)
 		to := stores[len(stores)-1]

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pvekit/pvekit/cloudinit"
-	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/proxmox/provision"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
@@ -26,7 +25,7 @@ func userData() cloudinit.Config { return cloudinit.Config{GuestAgent: true} }
 
 func vmName(i int) string { return fmt.Sprintf("bench-%03d", i) }
 
-// cluster varies the time of every task by a third either way, so that no poll interval is flattered.
+// cluster varies the time of every task by a third either way, so that no poll interval has an advantage.
 func (s sizes) cluster() proxmoxtest.Config {
 	cfg := proxmoxtest.Demo()
 	cfg.Timing.Tasks = map[string]time.Duration{"qmclone": s.seconds(2), "qmstart": s.seconds(1)}
@@ -75,14 +74,10 @@ func (f fleet) withPvekit(ctx context.Context, a access) (func() error, error) {
 	return func() error {
 		specs := make([]provision.Spec, f.vms)
 		for i := range specs {
-			specs[i] = provision.Spec{
-				Name: vmName(i), Source: provision.Template{Name: "debian-13"}, Cores: cores, MemoryMiB: memoryMiB,
-				Disks:     []disks.Want{{Slot: disks.Boot, Size: diskGiB * disks.GiB}},
-				CloudInit: &provision.CloudInit{Config: userData(), Storage: seedStorage},
-			}
+			specs[i] = seededSpec(i, seedStorage)
 		}
 		// The peer has no limit for each storage, so pvekit's must not be the lower one.
-		p := provision.New(client, "bench", provision.WithConcurrency(f.concurrency), provision.WithStorageLimit(f.concurrency))
+		p := provision.New(client, owner, provision.WithConcurrency(f.concurrency), provision.WithStorageLimit(f.concurrency))
 		var errs []error
 		for _, result := range p.EnsureAll(ctx, specs) {
 			errs = append(errs, result.Err)
@@ -91,41 +86,58 @@ func (f fleet) withPvekit(ctx context.Context, a access) (func() error, error) {
 	}, err
 }
 
-func benchFleet(ctx context.Context, s sizes) ([]row, error) {
-	dir, err := os.MkdirTemp("", "pvekit-bench-")
-	if err != nil {
-		return nil, err
+func benchFleet(ctx context.Context, s sizes) (rows []row, err error) {
+	for _, c := range []struct {
+		concurrency, runs int
+		requests          float64
+	}{{s.concurrency, 1, 1.5}, {s.fleet, s.allAtOnceRuns, 0}} {
+		f := fleet{vms: s.fleet, concurrency: c.concurrency}
+		ours, theirs, err := f.compare(ctx, s, c.runs, peerInterval)
+		if err != nil {
+			return nil, err
+		}
+		rows = append(rows,
+			row{f.label("time"), seconds, ours.time, theirs.time, peerName, 0.65},
+			row{f.label("time"), seconds, ours.time, ours.tasksAlone, "tasks alone", 1.2},
+			row{f.label("requests"), count, ours.requests, theirs.requests, peerName, c.requests})
 	}
-	defer os.RemoveAll(dir)
-	inTurns, err := fleet{vms: s.fleet, concurrency: s.concurrency}.compare(ctx, s, 1, dir)
-	if err != nil {
-		return nil, err
-	}
-	atOnce, err := fleet{vms: s.fleet, concurrency: s.fleet}.compare(ctx, s, s.allAtOnceRuns, dir)
-	return append(inTurns, atOnce...), err
+	return rows, nil
 }
 
-// compare gives the means of some runs with each client.
-func (f fleet) compare(ctx context.Context, s sizes, runs int, dir string) ([]row, error) {
+func benchPolling(ctx context.Context, s sizes) ([]row, error) {
+	f := fleet{vms: s.fleet, concurrency: s.concurrency}
+	ours, theirs, err := f.compare(ctx, s, s.pollingRuns, fastInterval)
+	fastPeer := fmt.Sprint(peerName, " at ", fastInterval)
+	return []row{
+		{f.label("time"), seconds, ours.time, theirs.time, fastPeer, 1.05},
+		{f.label("requests"), count, ours.requests, theirs.requests, fastPeer, 0.6},
+	}, err
+}
+
+func (f fleet) label(what string) string {
+	return fmt.Sprintf("%d VMs, %d at a time: %s", f.vms, f.concurrency, what)
+}
+
+// compare gives the means of some runs with each client. The peer polls at the interval.
+func (f fleet) compare(ctx context.Context, s sizes, runs int, interval time.Duration) (ours, theirs fleetRun, err error) {
+	dir, err := os.MkdirTemp("", "pvekit-bench-")
+	if err != nil {
+		return ours, theirs, err
+	}
+	defer os.RemoveAll(dir)
 	var means [2]fleetRun
 	for f.seed = range uint64(runs) {
-		for i, prepare := range []fleetMaker{f.withPvekit, f.withPeer(dir)} {
+		for i, prepare := range []fleetMaker{f.withPvekit, f.withPeer(dir, interval)} {
 			r, err := f.run(ctx, s, prepare)
 			if err != nil {
-				return nil, fmt.Errorf("with %s: %w", []string{"pvekit", peerName}[i], err)
+				return ours, theirs, fmt.Errorf("with %s: %w", []string{"pvekit", peerName}[i], err)
 			}
 			means[i].time += r.time / float64(runs)
 			means[i].tasksAlone += r.tasksAlone / float64(runs)
 			means[i].requests += r.requests / float64(runs)
 		}
 	}
-	ours, theirs := means[0], means[1]
-	what := fmt.Sprintf("%d VMs, %d at a time: ", f.vms, f.concurrency)
-	return []row{
-		{what + "time", seconds, ours.time, theirs.time, peerName, 0.65},
-		{what + "time", seconds, ours.time, ours.tasksAlone, "tasks alone", 1.2},
-		{what + "requests", count, ours.requests, theirs.requests, peerName, 0},
-	}, nil
+	return means[0], means[1], nil
 }
 
 func benchScale(ctx context.Context, s sizes) ([]row, error) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	peer "github.com/luthermonson/go-proxmox"
 	"golang.org/x/sync/errgroup"
@@ -12,12 +13,15 @@ import (
 	"github.com/pvekit/pvekit/cloudinit"
 )
 
-// peerTimeout is in seconds, for WaitFor, which polls at the peer's default interval.
-const peerTimeout = 300
+const (
+	peerTimeout = 300 // in seconds
+	// The peer polls a task at its default interval, or at a shorter one, which a caller may set.
+	peerInterval, fastInterval = time.Second, 100 * time.Millisecond
+)
 
 // withPeer gives the peer the shortest way that it has: its nodes and IDs, seeds that are made already, refs that
 // need no request, and config writes without a task. Its CloudInit method would await two tasks more than pvekit does.
-func (f fleet) withPeer(dir string) fleetMaker {
+func (f fleet) withPeer(dir string, interval time.Duration) fleetMaker {
 	return func(ctx context.Context, a access) (func() error, error) {
 		seeds := make([]string, f.vms)
 		for i := range seeds {
@@ -31,7 +35,7 @@ func (f fleet) withPeer(dir string) fleetMaker {
 			var group errgroup.Group
 			group.SetLimit(f.concurrency)
 			for i, seed := range seeds {
-				group.Go(func() error { return peerVM(ctx, client, i, seed) })
+				group.Go(func() error { return peerVM(ctx, client, i, seed, interval) })
 			}
 			return group.Wait()
 		}, nil
@@ -53,12 +57,12 @@ func writeSeed(path, name string) (err error) {
 	return os.WriteFile(path, image, 0o600)
 }
 
-func peerVM(ctx context.Context, client *peer.Client, i int, seed string) error {
+func peerVM(ctx context.Context, client *peer.Client, i int, seed string, interval time.Duration) error {
 	await := func(task *peer.Task, err error) error {
 		if err != nil {
 			return err
 		}
-		return task.WaitFor(ctx, peerTimeout)
+		return task.Wait(ctx, interval, peerTimeout*time.Second)
 	}
 	endpoint, node := client.NodeRef("pve1"), fmt.Sprint("pve", 1+i%4)
 	vmid, task, err := endpoint.VirtualMachineRef(templateID).Clone(ctx,

@@ -1,7 +1,8 @@
 // Bench measures pvekit beside github.com/luthermonson/go-proxmox on the simulator, and prints each ratio beside its
 // target. It exits with status 1 if a target is missed. The method is in docs/performance.md.
 //
-//	go run -C internal/bench . [fleet] [wait] [upload] [resources] [scale] [xz] [zstd]
+//	go run -C internal/bench . [fleet] [polling] [wait] [upload] [resources] [scale] [xz] [zstd]
+//	go run -C internal/bench . [idle] [watch] [list] [destroy] [dense] [progress]
 package main
 
 import (
@@ -25,6 +26,9 @@ type sizes struct {
 	largeFleet    int
 	concurrency   int
 	allAtOnceRuns int // the slowest VM alone decides such a run, so one would be luck
+	pollingRuns   int // the two sides differ by little, so one would be luck
+	idleFleet     int
+	listed        int // VMs in a list, and taken IDs of a range
 	waits         int // for each length of task
 	uploadBytes   int64
 	imageBytes    int64
@@ -35,6 +39,7 @@ type sizes struct {
 func fullSize() sizes {
 	return sizes{
 		second: time.Second, fleet: 50, largeFleet: 500, concurrency: 8, allAtOnceRuns: 5, waits: 60,
+		pollingRuns: 3, idleFleet: 5000, listed: 1000,
 		uploadBytes: 512 << 20, imageBytes: 4 << 30, guests: 10_000, rounds: 15,
 	}
 }
@@ -46,7 +51,8 @@ type benchmark func(context.Context, sizes) ([]row, error)
 func benchmarks() map[string]benchmark {
 	return map[string]benchmark{
 		"fleet": benchFleet, "wait": benchWait, "upload": benchUpload, "resources": benchResources, "scale": benchScale,
-		"xz": benchXZ, "zstd": benchZstd,
+		"xz": benchXZ, "zstd": benchZstd, "polling": benchPolling,
+		"idle": benchIdle, "watch": benchWatch, "list": benchList, "destroy": benchDestroy, "dense": benchDense, "progress": benchProgress,
 	}
 }
 

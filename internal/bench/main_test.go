@@ -20,13 +20,17 @@ func TestMain(m *testing.M) {
 func tinySize() sizes {
 	return sizes{
 		second: 10 * time.Millisecond, fleet: 2, largeFleet: 4, concurrency: 2, allAtOnceRuns: 1, waits: 2,
+		pollingRuns: 1, idleFleet: 20, listed: 40,
 		uploadBytes: 1 << 20, imageBytes: 8 << 20, guests: 20, rounds: 1,
 	}
 }
 
 // At this size the ratios mean nothing, so only their presence is checked.
 func TestEveryBenchmarkJudgesItsTargets(t *testing.T) {
-	for name, targets := range map[string]int{"fleet": 4, "wait": 3, "upload": 2, "resources": 3, "scale": 3, "xz": 2, "zstd": 2} {
+	for name, targets := range map[string]int{
+		"fleet": 5, "polling": 2, "wait": 3, "upload": 2, "resources": 3, "scale": 3, "xz": 2, "zstd": 2,
+		"idle": 4, "watch": 2, "list": 1, "destroy": 2, "dense": 1, "progress": 1,
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			if _, err := exec.LookPath(name); err != nil && (name == "xz" || name == "zstd") {
@@ -55,6 +59,15 @@ func TestOnlyAMeasuredRatioWithinItsTargetMeetsIt(t *testing.T) {
 	}{{65, 100, 0.65, 0}, {66, 100, 0.65, 1}, {0, 100, 1, 1}, {0, 0, 1, 1}, {500, 100, 0, 0}} {
 		r := row{unit: count, ours: test.ours, base: test.base, target: test.target}
 		assert.Equal(t, test.missed, printRows(io.Discard, []row{r}), "%+v", test)
+	}
+}
+
+func TestALimitOfZeroIsMetOnlyByZero(t *testing.T) {
+	for _, test := range []struct {
+		ours, limit float64
+		missed      bool
+	}{{0, 0, false}, {1, 0, true}, {3, 3, false}, {4, 3, true}, {0, 3, true}} {
+		assert.Equal(t, test.missed, limited("", count, test.ours, test.limit).missed(), "%+v", test)
 	}
 }
 

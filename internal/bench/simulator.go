@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 
@@ -24,6 +25,7 @@ const (
 type access struct {
 	URL, TokenID, Secret string
 	CA                   []byte
+	http                 *http.Client // set for a cluster in this process
 }
 
 // history is the cluster's own account of a run.
@@ -87,7 +89,7 @@ func serve(input io.Reader, output io.Writer) error {
 	defer cluster.Close()
 	answers := gob.NewEncoder(output)
 	id, secret := cluster.Token()
-	if err := answers.Encode(access{cluster.URL(), id, secret, cluster.CAPEM()}); err != nil {
+	if err := answers.Encode(access{URL: cluster.URL(), TokenID: id, Secret: secret, CA: cluster.CAPEM()}); err != nil {
 		return err
 	}
 	if _, err := io.Copy(io.Discard, input); err != nil {
@@ -104,10 +106,18 @@ func (a access) roots() *x509.CertPool {
 
 // Both clients get a token and the cluster's authority, and no other option.
 
-func (a access) client() (*proxmox.Client, error) {
-	return proxmox.NewClient(a.URL, proxmox.WithToken(a.TokenID, a.Secret), proxmox.WithCA(a.CA))
+func (a access) client(opts ...proxmox.Option) (*proxmox.Client, error) {
+	trust := proxmox.WithCA(a.CA)
+	if a.http != nil {
+		trust = proxmox.WithHTTPClient(a.http)
+	}
+	return proxmox.NewClient(a.URL, append(opts, proxmox.WithToken(a.TokenID, a.Secret), trust)...)
 }
 
 func (a access) peerClient() *peer.Client {
-	return peer.NewClient(a.URL+"/api2/json", peer.WithAPIToken(a.TokenID, a.Secret), peer.WithRootCAs(a.roots()))
+	trust := peer.WithRootCAs(a.roots())
+	if a.http != nil {
+		trust = peer.WithHTTPClient(a.http)
+	}
+	return peer.NewClient(a.URL+"/api2/json", peer.WithAPIToken(a.TokenID, a.Secret), trust)
 }

@@ -25,7 +25,8 @@ const (
 )
 
 // runWithReleases builds this package's tests again with the code of each release linked in, and runs t's test there.
-// Each release gets a module path of its own. In one binary, old and new code share the simulator and its fake clock.
+// In one binary, old and new code share the simulator and its fake clock. An overlay puts each release into a folder of
+// this module. That folder has the same name in each run, so Go's build cache keeps the compiled release.
 func runWithReleases(t *testing.T) {
 	require.Empty(t, os.Getenv(linkedVariable), "the second build has no release linked in")
 	list, err := os.ReadFile(filepath.Join(root, ".ci", "releases"))
@@ -33,37 +34,38 @@ func runWithReleases(t *testing.T) {
 	commits := strings.Fields(string(list))
 	require.NotEmpty(t, commits)
 
-	dir := t.TempDir()
-	modules := []string{absolute(t, root)}
+	dir, replaced := t.TempDir(), map[string]string{}
+	add := func(name string, source []byte) {
+		file := filepath.Join(dir, name)
+		writeFile(t, file, source)
+		replaced[absolute(t, name)] = file
+	}
 	var imports, entries strings.Builder
 	for _, commit := range commits {
 		name := commit[:7]
-		tree, path := filepath.Join(dir, name), "released.invalid/"+name
-		copyRenamed(t, archive(t, commit), tree, path)
-		copyRenamed(t, os.DirFS("program"), filepath.Join(tree, "upgradeprogram"), path)
-		modules = append(modules, tree)
-		fmt.Fprintf(&imports, "import r%s %q\n", name, path+"/upgradeprogram")
-		fmt.Fprintf(&entries, "newRelease(%q, r%s.New),", name, name)
+		folder := "r" + name
+		path := module + "/internal/compat/" + folder
+		addRenamed(t, add, archive(t, commit), folder, path)
+		addRenamed(t, add, os.DirFS("program"), filepath.Join(folder, "upgradeprogram"), path)
+		fmt.Fprintf(&imports, "import %s %q\n", folder, path+"/upgradeprogram")
+		fmt.Fprintf(&entries, "newRelease(%q, %s.New),", name, folder)
 	}
+	add("linked_test.go", fmt.Appendf(nil, "package compat\n%sfunc linkedReleases() []release { return []release{%s} }\n", &imports, &entries))
 
-	linked, overlay := filepath.Join(dir, "linked.go"), filepath.Join(dir, "overlay.json")
-	writeFile(t, linked, fmt.Appendf(nil, "package compat\n%sfunc linkedReleases() []release { return []release{%s} }\n", &imports, &entries))
-	replacements, err := json.Marshal(map[string]map[string]string{"Replace": {absolute(t, "linked_test.go"): linked}})
+	overlay := filepath.Join(dir, "overlay.json")
+	replacements, err := json.Marshal(map[string]map[string]string{"Replace": replaced})
 	require.NoError(t, err)
 	writeFile(t, overlay, replacements)
 
-	goTool := func(args ...string) {
-		cmd := exec.CommandContext(t.Context(), "go", args...)
-		cmd.Env = append(os.Environ(), "GOWORK="+filepath.Join(dir, "go.work"), linkedVariable+"=1")
-		cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
-		require.NoError(t, cmd.Run())
-	}
 	pattern := "^" + t.Name() + "$"
 	if _, subtests, ok := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); ok {
 		pattern += "/" + subtests
 	}
-	goTool(append([]string{"work", "init"}, modules...)...)
-	goTool("test", "-overlay", overlay, "-vet=off", "-count=1", "-timeout=30m", "-v="+strconv.FormatBool(testing.Verbose()), "-run", pattern, ".")
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-timeout=30m",
+		"-v="+strconv.FormatBool(testing.Verbose()), "-run", pattern, ".")
+	cmd.Env = append(os.Environ(), linkedVariable+"=1")
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	require.NoError(t, cmd.Run())
 }
 
 // archive returns the files of a commit. Without the history it skips the test, except in an exhaustive run.
@@ -78,14 +80,14 @@ func archive(t *testing.T, commit string) fs.FS {
 	return files
 }
 
-// copyRenamed copies a source tree, and gives it another module path.
-func copyRenamed(t *testing.T, from fs.FS, to, modulePath string) {
+// addRenamed adds the Go files of a source tree to a folder, with another import path in place of the module's.
+func addRenamed(t *testing.T, add func(name string, source []byte), from fs.FS, folder, importPath string) {
 	require.NoError(t, fs.WalkDir(from, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
+		if err != nil || entry.IsDir() || filepath.Ext(name) != ".go" {
 			return err
 		}
 		data, err := fs.ReadFile(from, name)
-		writeFile(t, filepath.Join(to, name), bytes.ReplaceAll(data, []byte(module), []byte(modulePath)))
+		add(filepath.Join(folder, name), bytes.ReplaceAll(data, []byte(module), []byte(importPath)))
 		return err
 	}))
 }

@@ -62,7 +62,7 @@ func onVM(name string, weight int, do func(turn, *machine) bool) action {
 
 // guests returns the VMs that are no templates.
 func (l *ledger) guests() []*machine {
-	return l.find(func(m *machine) bool { return m.VMID < firstTemplate || m.VMID > firstTemplate+1 })
+	return l.find(func(m *machine) bool { return m.VMID < firstTemplate || m.VMID > firstContainerTemplate+1 })
 }
 
 // freeVMID is what the web interface would offer.
@@ -86,7 +86,7 @@ func (w *world) send(method, path string, params ...string) (upid string, ok boo
 		return "", err == nil
 	}
 	for pause := 20 * time.Millisecond; w.task(upid).Ended.IsZero(); pause += pause / 4 {
-		require.Less(w.t, pause, patience, "seed %d: %s does not end", w.seed, upid)
+		require.Less(w.t, pause, callTimeout, "seed %d: %s does not end", w.seed, upid)
 		w.sleep(w.ctx, pause)
 	}
 	w.catchUp()
@@ -101,7 +101,8 @@ func (w *world) sendTo(m *machine, method, action string, params ...string) bool
 	if m.gone {
 		return false
 	}
-	_, ok := w.send(method, strings.TrimSuffix(fmt.Sprintf("/nodes/%s/qemu/%d/%s", m.Node, m.VMID, action), "/"), params...)
+	_, ok := w.send(method, strings.TrimSuffix(fmt.Sprintf("/nodes/%s/%s/%d/%s", m.Node, m.collection(), m.VMID, action), "/"),
+		m.inOwnWords(params)...)
 	return ok
 }
 
@@ -172,7 +173,7 @@ func (t turn) putUnderHA(m *machine) bool {
 	for _, s := range t.subjects { // any of them may adopt it
 		s.metHA = true
 	}
-	_, ok := t.send(http.MethodPost, "/cluster/ha/resources", "sid", fmt.Sprint("vm:", m.VMID), "state", string(proxmox.HAStarted))
+	_, ok := t.send(http.MethodPost, "/cluster/ha/resources", "sid", fmt.Sprint(m.haID(), m.VMID), "state", string(proxmox.HAStarted))
 	return ok
 }
 
@@ -244,8 +245,13 @@ func (t turn) restoreBeside() bool {
 }
 
 func (t turn) restore(b backup, node string, vmid int, params ...string) bool {
-	params = append(params, "vmid", strconv.Itoa(vmid), "archive", b.archive, "unique", pick(t.dice, "0", "0", "1"))
-	_, ok := t.send(http.MethodPost, "/nodes/"+node+"/qemu", params...)
+	params = append(params, "vmid", strconv.Itoa(vmid), "unique", pick(t.dice, "0", "0", "1"))
+	if b.was.Container {
+		params = append(params, "ostemplate", b.archive, "restore", "1", "storage", "ceph")
+	} else {
+		params = append(params, "archive", b.archive)
+	}
+	_, ok := t.send(http.MethodPost, "/nodes/"+node+"/"+b.was.collection(), params...)
 	m := t.machines[vmid]
 	if !ok || m == nil {
 		return false
@@ -263,7 +269,11 @@ func (t turn) destroyByHand(m *machine) bool {
 }
 
 func (t turn) create(vmid int, node string) bool {
-	vm := handMade(vmid, node, pick(t.dice, "by-hand", "by-hand", t.subject.name), "ceph")
+	build := handMade
+	if t.theme.containers && t.percent(50) {
+		build = handMadeContainer
+	}
+	vm := build(vmid, node, pick(t.dice, "by-hand", "by-hand", t.subject.name), "ceph")
 	vm.Running = t.percent(50)
 	t.logf("operator creates: VM %d", vmid)
 	err := t.cluster.AddVM(vm)

@@ -5,10 +5,11 @@ import "strings"
 func provisionerActions() []action {
 	return []action{
 		{"provisioner: ensures", 12, turn.ensure},
-		{"provisioner: plans, then ensures", 4, turn.forecastAndEnsure},
+		{"provisioner: plans, then ensures", 4, turn.planAndEnsure},
 		{"provisioner: ensures a fleet", 2, turn.ensureFleet},
 		{"provisioner: destroys", 4, turn.destroy},
 		{"provisioner: adopts", 1, turn.adopt},
+		{"provisioner: resyncs", 2, turn.resync},
 		{"provisioner: gets", 2, simpleCall(getCall)},
 		{"provisioner: lists", 1, simpleCall(listCall)},
 		{"provisioner: sweeps", 1, simpleCall(sweepCall)},
@@ -25,12 +26,14 @@ func (t turn) someStyle() style {
 
 // mortal may arrange for the call to be cut short: at a write, or while the guest boots or shuts down, which is where
 // a real call spends most of its time.
-func (t turn) mortal(c *call) *call {
-	if !t.percent(t.mortality) {
+func (t turn) mortal(c *call) *call { return t.mortalWithin(c, 8) }
+
+func (t turn) mortalWithin(c *call, writes int) *call {
+	if !t.percent(t.killPercent) {
 		return c
 	}
 	kill := t.percent(70)
-	tr := &trigger{left: 1 + t.IntN(8), afterReply: t.percent(70), fire: func() { t.cutShort(c, kill) }}
+	tr := &trigger{left: 1 + t.IntN(writes), afterReply: t.percent(70), fire: func() { t.cutShort(c, kill) }}
 	tr.counts = func(r request) bool { return r.call == c && r.writes() }
 	if !c.asks[0].spec.Ready.IsZero() && t.percent(50) {
 		tr.left = 1
@@ -63,13 +66,30 @@ func (t turn) ensure() bool {
 	return true
 }
 
-func (t turn) forecastAndEnsure() bool {
+// resync looks at a VM a few times from one process, so that its cache has answers while others act.
+func (t turn) resync() bool {
+	p := t.someProcess(t.dice, t.subject.owner)
+	for range 3 {
+		c := t.newCall(getCall, t.subject.settings)
+		if t.percent(60) {
+			c.kind, c.style = ensureCall, withProgress
+		}
+		c.process = p
+		if p.dead || t.perform(c).asks[0].err != nil {
+			break
+		}
+		t.sleep(t.ctx, t.upTo(pick(t.dice, listingAge, 6*watchInterval)))
+	}
+	return true
+}
+
+func (t turn) planAndEnsure() bool {
 	set := t.subject.nextSettings(t.dice)
 	busy := t.tasksRunning()
-	forecast := t.perform(t.newCall(pick(t.dice, planCall, planCall, planCall, preflightCall), set))
+	dryRun := t.perform(t.newCall(pick(t.dice, planCall, planCall, planCall, preflightCall), set))
 	c := t.newCall(ensureCall, set)
-	if !busy && !forecast.interrupted {
-		c.forecast = forecast
+	if !busy && !dryRun.interrupted {
+		c.dryRun = dryRun
 	}
 	t.perform(c)
 	return true
@@ -78,7 +98,7 @@ func (t turn) forecastAndEnsure() bool {
 func (t turn) ensureFleet() bool {
 	c := t.newCall(ensureCall, t.subject.nextSettings(t.dice))
 	for _, s := range t.subjects {
-		if s.owner == t.subject.owner && s != t.subject {
+		if s.owner == t.subject.owner && s.container == t.subject.container && s != t.subject {
 			c.asks = append(c.asks, s.ask(s.nextSettings(t.dice)))
 		}
 	}
@@ -104,7 +124,7 @@ func (t turn) adopt() bool {
 
 func (t turn) adoptVM(m *machine) bool {
 	c := t.newCall(adoptCall, t.subject.settings)
-	c.adopts = m.VMID
+	c.adopts = adoptionOf(m)
 	t.logf("VM %d is to be adopted", m.VMID)
 	return t.perform(c).asks[0].err == nil
 }

@@ -52,8 +52,8 @@ func troubleActions() []action {
 	}
 }
 
-// suffer begins a trouble that lasts for the duration, or until endTroubles. Two of one name never overlap.
-func (t turn) suffer(name string, duration time.Duration, begin func() (end func())) bool {
+// beginTrouble begins a trouble that lasts for the duration, or until endTroubles. Two of one name never overlap.
+func (t turn) beginTrouble(name string, duration time.Duration, begin func() (end func())) bool {
 	tr := &t.troubles
 	if tr.active == nil {
 		tr.active, tr.down, tr.upSince = map[string]bool{}, map[string]int{}, map[string]time.Time{}
@@ -95,17 +95,17 @@ func (w *world) wasDown(node string, since time.Time) bool {
 	return w.troubles.down[node] > 0 || w.troubles.upSince[node].After(since.Add(-statisticsLag))
 }
 
-// blip is short enough that a failure in unknown words must be ridden out.
-func (t turn) blip() time.Duration {
+// shortOutage is short enough that a failure in unknown words must be ridden out.
+func (t turn) shortOutage() time.Duration {
 	return t.upTo(pick(t.dice, time.Second, 5*time.Second, 5*time.Second, 40*time.Second))
 }
 
 // outage may outlast every call of the round.
 func (t turn) outage() time.Duration {
 	if t.percent(75) {
-		return t.blip()
+		return t.shortOutage()
 	}
-	return pick(t.dice, t.upTo(4*time.Minute), 3*patience)
+	return pick(t.dice, t.upTo(4*time.Minute), 3*callTimeout)
 }
 
 func (t turn) interrupt(kill bool) bool {
@@ -139,7 +139,7 @@ func (t turn) someNode() string {
 
 func (t turn) nodeDown() bool {
 	node := t.someNode()
-	return t.suffer(node+" is down", t.outage(), func() func() {
+	return t.beginTrouble(node+" is down", t.outage(), func() func() {
 		require.NoError(t.t, t.cluster.SetNodeDown(node, true))
 		t.troubles.down[node]++
 		return func() {
@@ -152,14 +152,14 @@ func (t turn) nodeDown() bool {
 
 func (t turn) nodeOutOfReach() bool {
 	node := t.someNode()
-	return t.suffer(node+" is out of reach", t.outage(), func() func() {
+	return t.beginTrouble(node+" is out of reach", t.outage(), func() func() {
 		require.NoError(t.t, t.cluster.SetNodeReach(node, pick(t.dice, proxmoxtest.ReachRefused, proxmoxtest.ReachSilent)))
 		return func() { require.NoError(t.t, t.cluster.SetNodeReach(node, proxmoxtest.ReachOpen)) }
 	})
 }
 
 func (t turn) noQuorum() bool {
-	return t.suffer("no quorum", t.outage(), func() func() {
+	return t.beginTrouble("no quorum", t.outage(), func() func() {
 		t.cluster.SetQuorumLost(true)
 		return func() { t.cluster.SetQuorumLost(false) }
 	})
@@ -171,7 +171,7 @@ func (t turn) storageAway() bool {
 		storage = "cephfs"
 	}
 	node := pick(t.dice, "", t.someNode()) // none means all
-	return t.suffer(storage+" is away from "+cmp.Or(node, "all nodes"), t.outage(), func() func() {
+	return t.beginTrouble(storage+" is away from "+cmp.Or(node, "all nodes"), t.outage(), func() func() {
 		require.NoError(t.t, t.cluster.SetStorageOffline(storage, node, true))
 		return func() { require.NoError(t.t, t.cluster.SetStorageOffline(storage, node, false)) }
 	})
@@ -179,14 +179,14 @@ func (t turn) storageAway() bool {
 
 func (t turn) storageFull() bool {
 	storage := pick(t.dice, "ceph", "local-lvm")
-	return t.suffer(storage+" is full", t.outage(), func() func() {
+	return t.beginTrouble(storage+" is full", t.outage(), func() func() {
 		require.NoError(t.t, t.cluster.SetStorageUsed(storage, storageBytes))
 		return func() { require.NoError(t.t, t.cluster.SetStorageUsed(storage, 0)) }
 	})
 }
 
 func (t turn) storageLockHeld() bool {
-	return t.suffer("the lock of ceph is held", t.blip(), func() func() {
+	return t.beginTrouble("the lock of ceph is held", t.shortOutage(), func() func() {
 		return releaseOf(t.cluster.HoldStorageLock("ceph", ""))
 	})
 }
@@ -204,13 +204,13 @@ func (t turn) lockFileHeld() bool {
 	if len(vms) == 0 {
 		return false
 	}
-	return t.suffer("the lock file of "+t.subject.String()+" is held", t.blip(), func() func() {
+	return t.beginTrouble("the lock file of "+t.subject.String()+" is held", t.shortOutage(), func() func() {
 		return releaseOf(t.cluster.HoldVMLock(vms[0].Node, vms[0].VMID))
 	})
 }
 
 func (t turn) noTokens() bool {
-	return t.suffer("the token source fails", t.blip(), func() func() {
+	return t.beginTrouble("the token source fails", t.shortOutage(), func() func() {
 		t.troubles.noTokens++
 		return func() { t.troubles.noTokens-- }
 	})
@@ -220,7 +220,7 @@ func (t turn) noTokens() bool {
 func faulty(name string, weight int, fault proxmoxtest.Fault) action {
 	return action{"trouble: " + name, weight, func(t turn) bool {
 		operator, _ := t.cluster.Token()
-		f, duration := fault, t.blip()
+		f, duration := fault, t.shortOutage()
 		writesOnly := f.FailTask+f.FailTaskLate+f.FailHotplug != "" || f.KillTask || (f.Path == "" && t.percent(60))
 		f.Match = func(r proxmoxtest.Request) bool {
 			isWrite := r.Method != http.MethodGet && !strings.Contains(r.Path, "/agent") && !strings.HasSuffix(r.Path, "/termproxy")
@@ -229,6 +229,6 @@ func faulty(name string, weight int, fault proxmoxtest.Fault) action {
 		if f.Times == 0 {
 			f.Times = pick(t.dice, 0, 1, 1, 3)
 		}
-		return t.suffer(name, duration, func() func() { return t.cluster.AddFault(f) })
+		return t.beginTrouble(name, duration, func() func() { return t.cluster.AddFault(f) })
 	}}
 }

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/pvekit/pvekit/proxmox/fleet"
 )
 
 // action is one thing that an actor may do. It reports whether that had an effect.
@@ -29,7 +31,7 @@ type actors struct {
 }
 
 func allActions() []action {
-	return slices.Concat(provisionerActions(), operatorActions(), troubleActions())
+	return slices.Concat(provisionerActions(), jobActions(), replaceActions(), fleetActions(), operatorActions(), troubleActions())
 }
 
 func newActors(d dice) actors {
@@ -44,7 +46,7 @@ func newActors(d dice) actors {
 		}
 		return actions
 	}
-	return actors{mix(provisionerActions(), 85), mix(operatorActions(), 30), mix(troubleActions(), 40)}
+	return actors{append(mix(provisionerActions(), 85), mix(jobActions(), 60)...), mix(operatorActions(), 30), mix(troubleActions(), 40)}
 }
 
 func choose(d dice, actions []action) action {
@@ -59,14 +61,26 @@ func choose(d dice, actions []action) action {
 	})]
 }
 
-// live plays a whole history: rounds of actions with time between them, and then the calm in which all must converge.
+// live plays a whole history: rounds of actions with time between them, and then a quiet time in which all must converge.
 func (w *world) live(d dice) {
 	w.enter()
 	defer w.leave()
 	defer w.settle()
 	actors := newActors(d)
 	focus := w.subjects[0]
-	for round := range 4 + d.IntN(5) {
+	rounds := 4 + d.IntN(5)
+	switch {
+	case w.theme.fleet:
+		actors.provisioner = fleetActions()
+		actors.operator = append(actors.operator, onVM("makes a template", 1, turn.makeTemplate))
+		w.perform(turn{w, d.fork(), focus}.newJob(fleet.Apply{}, w.members()))
+		rounds /= 2 // a job is many calls
+	case w.theme.replacement:
+		actors.provisioner = append(actors.provisioner, replaceActions()...)
+		turn{w, d.fork(), focus}.replaceWith(focus.settings)
+		rounds = 3 * rounds / 4
+	}
+	for round := range rounds {
 		if d.percent(25) {
 			focus = pick(d, w.subjects...)
 		}
@@ -88,7 +102,7 @@ func (w *world) live(d dice) {
 func (w *world) followUp(c *call) {
 	for _, inv := range w.invariants {
 		for _, a := range c.asks {
-			if inv.afterRound != nil {
+			if inv.afterRound != nil && c.fleet == nil {
 				inv.afterRound(judge{w, inv}, c, a)
 			}
 		}
@@ -101,8 +115,8 @@ func (w *world) takeAdvice(d dice, calls []*call) {
 		return
 	}
 	c := calls[len(calls)-1]
-	if a := c.asks[0]; a.err != nil && a.settings == a.subject.settings && len(w.troubles.active) == 0 {
-		turn{w, d, a.subject}.mend(a)
+	if a := c.asks[0]; a.err != nil && c.fleet == nil && a.settings == a.subject.settings && len(w.troubles.active) == 0 {
+		turn{w, d, a.subject}.applyRemedy(a)
 	}
 }
 
@@ -119,7 +133,7 @@ func (w *world) playRound(d dice, actors actors, focus *subject) {
 		})
 	}
 	first := actors.provisioner
-	if len(w.of(focus.identity)) > 0 && d.percent(40) {
+	if len(w.of(focus.identity)) > 0 && d.percent(40) && !w.theme.fleet {
 		first = actors.operator
 	}
 	start(choose(d, first), turn{w, d.fork(), focus}, 0, func() {})

@@ -17,15 +17,15 @@ import (
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
 
-// patience is far more than any call needs, even through the longest outage that ends by itself.
-const patience = 45 * time.Minute
+// callTimeout is far more than any call needs, even through the longest outage that ends by itself.
+const callTimeout = 45 * time.Minute
 
-// process is one program with its client and its provisioner. It may run several calls, and may be killed.
+// process is one provisioner in its program. It may run several calls, and may be killed.
 type process struct {
 	*provision.Provisioner
+	*program
 	number int
 	owner  string
-	dead   bool
 }
 
 type callKind string
@@ -33,7 +33,7 @@ type callKind string
 const (
 	ensureCall    callKind = "Ensure"
 	destroyCall   callKind = "Destroy"
-	adoptCall     callKind = "Adopt"
+	adoptCall     callKind = "TakeOver"
 	getCall       callKind = "Get"
 	listCall      callKind = "List"
 	planCall      callKind = "Plan"
@@ -58,10 +58,12 @@ type call struct {
 	style   style
 	process *process
 	asks    []*ask
-	adopts  int // a VMID
+	adopts  provision.Adoption
+	job     job
+	fleet   *fleetJob
 	listed  []provision.VM
-	// forecast is the Plan or Preflight that came just before.
-	forecast *call
+	// dryRun is the Plan or Preflight that came just before.
+	dryRun *call
 
 	ctx            context.Context
 	cancel         context.CancelFunc
@@ -174,7 +176,8 @@ func (w *world) someProcess(d dice, owner string) *process {
 
 func (w *world) newProcess(owner string, endpoints []string) *process {
 	p := &process{number: len(w.processes) + 1, owner: owner}
-	p.Provisioner = provision.New(w.newClient(endpoints, p, proxmox.WithTokenSource(w.tokenOfCall)), owner,
+	p.program = w.programFor(p, endpoints)
+	p.Provisioner = provision.New(p.client, owner, provision.WithInventory(p.cache),
 		provision.WithSnippetWriter(snippetWriter{w, p}), provision.WithEvents(w.logEvent))
 	w.processes = append(w.processes, p)
 	return p
@@ -184,6 +187,10 @@ func (w *world) tokenOfCall(ctx context.Context) (id, secret string, err error) 
 	w.enter()
 	defer w.leave()
 	c := callIn(ctx)
+	if ctx.Value(watchKey{}) != nil {
+		id, secret = w.cluster.Token()
+		return id, secret, nil
+	}
 	if c == nil {
 		return "", "", errors.New("a request has lost its caller's context")
 	}
@@ -231,6 +238,10 @@ func (s *subject) ask(set settings) *ask {
 func (w *world) perform(c *call) *call {
 	w.begin(c)
 	defer c.cancel()
+	if c.fleet != nil {
+		w.performJob(c)
+		return c
+	}
 	if c.style == blocking {
 		w.outside(c.invoke)
 	} else {
@@ -240,6 +251,9 @@ func (w *world) perform(c *call) *call {
 	for _, a := range c.asks {
 		w.logf("%v returns for %v: %s", c, a.identity, a.outcome(c.kind))
 		w.countOutcome(c, a)
+		if a.err == nil && a.vm.Ref.ID != 0 && c.writes == 0 && c.listedAt.IsZero() {
+			w.count("a call is answered from a cache")
+		}
 		for _, inv := range w.invariants {
 			if inv.onReturn != nil {
 				inv.onReturn(judge{w, inv}, c, a)
@@ -260,10 +274,11 @@ func (w *world) begin(c *call) {
 	var err error
 	c.token, c.secret, err = w.cluster.AddToken(proxmoxtest.Grant{Path: "/", Role: "Administrator"})
 	require.NoError(w.t, err)
-	c.ctx, c.cancel = context.WithTimeout(context.WithValue(w.ctx, callKey{}, c), patience)
+	c.ctx, c.cancel = context.WithTimeout(context.WithValue(w.ctx, callKey{}, c), callTimeout)
 	c.number, c.began, c.stepBegan = len(w.calls)+1, time.Now(), time.Now()
 	c.stopped, c.readAt, c.seenAt = map[*machine]bool{}, map[int]time.Time{}, map[int]time.Time{}
 	w.calls = append(w.calls, c)
+	w.keepWatching(c.process.program)
 	for _, a := range c.asks {
 		if c.kind == ensureCall || c.kind == planCall || c.kind == preflightCall {
 			w.logf("%v (process %d): %s %v, %s: %v", c, c.process.number, c.kind, a.identity, c.style, a.settings)
@@ -274,14 +289,14 @@ func (w *world) begin(c *call) {
 }
 
 func (c *call) invoke() {
-	p, a := c.process, c.asks[0]
+	p, a := c.api(), c.asks[0]
 	switch c.kind {
 	case ensureCall:
 		c.ensure()
 	case destroyCall:
 		a.err = p.Destroy(c.ctx, a.spec)
 	case adoptCall:
-		a.vm, a.err = p.Adopt(c.ctx, a.name, c.adopts)
+		a.vm, a.err = p.TakeOver(c.ctx, a.name, c.adopts)
 	case getCall:
 		a.vm, a.err = p.Get(c.ctx, a.spec)
 	case listCall:
@@ -291,20 +306,22 @@ func (c *call) invoke() {
 	case preflightCall:
 		a.report, a.err = p.Preflight(c.ctx, a.spec)
 	case sweepCall:
-		_, a.err = p.Sweep(c.ctx, provision.SweepOptions{Remove: true})
+		_, a.err = c.process.Sweep(c.ctx, provision.SweepOptions{Remove: true})
+	default:
+		c.invokeJob()
 	}
 }
 
 func (c *call) ensure() {
 	if a := c.asks[0]; len(c.asks) == 1 {
-		a.vm, a.err = c.process.Ensure(c.ctx, a.spec)
+		a.vm, a.err = c.api().Ensure(c.ctx, a.spec)
 		return
 	}
 	var specs []provision.Spec
 	for _, a := range c.asks {
 		specs = append(specs, a.spec)
 	}
-	for i, result := range c.process.EnsureAll(c.ctx, specs) {
+	for i, result := range c.api().EnsureAll(c.ctx, specs) {
 		c.asks[i].vm, c.asks[i].err = result.VM, result.Err
 	}
 }
@@ -312,9 +329,12 @@ func (c *call) ensure() {
 // reconcile is a controller. A real one never gives up, which would cost too much here.
 func (w *world) reconcile(c *call) {
 	const mostErrors, mostStepsWithoutProgress = 5, 60
-	a, step := c.asks[0], c.process.Reconcile
+	a, step := c.asks[0], c.api().Reconcile
 	if c.kind == destroyCall {
-		step = c.process.ReconcileDestroy
+		step = c.api().ReconcileDestroy
+	}
+	if c.kind == moveCall {
+		step = c.reconcileMove
 	}
 	for steps, failures := 1, 0; ; steps++ {
 		var progress provision.Progress
@@ -369,6 +389,7 @@ func refusals() []refusal {
 		{"needs a restart", provision.ErrNeedsRestart}, {"needs replacement", provision.ErrNeedsReplacement},
 		{"unmarked", provision.ErrUnmarked}, {"range full", provision.ErrRangeFull}, {"leftover lock", provision.ErrLeftoverLock},
 		{"duplicate", provision.ErrDuplicate}, {"volume in use", provision.ErrVolumeInUse}, {"disk plan", disks.ErrRefused},
+		{"holds data", provision.ErrHoldsData},
 		{"gone", proxmox.ErrVMGone}, {"protected", proxmox.ErrProtected}, {"node unreachable", proxmox.ErrNodeUnreachable},
 	}
 }

@@ -56,7 +56,7 @@ func (t turn) insist(kind callKind) (err error) {
 			return nil
 		}
 		switch {
-		case t.mend(a):
+		case t.applyRemedy(a):
 			remedied++
 		case provision.IsPermanent(err):
 			return err
@@ -85,7 +85,7 @@ func nothingLeaks(j judge, d dice) {
 	j.require(undecided || j.straySnippet() == nil, "%v is left", j.straySnippet())
 	for _, leak := range j.cluster.Leaks() {
 		v := j.volumes[volumeKey{leak.Node, leak.ID}]
-		if v == nil { // it went with its VM just now
+		if v == nil || v.isNamed() { // it went with its VM just now, or is meant to stay
 			continue
 		}
 		switch v.Content {

@@ -14,16 +14,17 @@ import (
 func destroyedOnlyOnRequest(j judge, ch change) {
 	c := ch.call
 	for _, e := range ch.edits {
-		condemned := e.now.gone || (e.now.discarded() && !e.was.discarded())
-		if c == nil || !condemned || c.about(e.was.id) == nil || e.was.discarded() {
+		givenUp := e.now.gone || (e.now.discarded() && !e.was.discarded())
+		if c == nil || !givenUp || c.about(e.was.id) == nil || e.was.discarded() {
 			continue
 		}
 		if c.kind != destroyCall {
-			j.require(!e.was.served(ch.at), "%v gives up VM %d, which has served", c, e.was.VMID)
+			j.require(!e.was.served(ch.at) || e.isReplacedBy(c), "%v gives up VM %d, which has served", c, e.was.VMID)
 			continue
 		}
 		twins := j.find(func(m *machine) bool {
-			return m != e.now && m.id == e.was.id && m.kept() && m.marked && m.markSince.Before(c.stepBegan)
+			replacement := m.replaced == e.now || e.now.replaced == m
+			return m != e.now && !replacement && m.id == e.was.id && m.kept() && m.marked && m.markSince.Before(c.stepBegan)
 		})
 		j.require(!e.was.kept() || len(twins) == 0, "%v destroys VM %d, although a second VM has the same mark", c, e.was.VMID)
 	}
@@ -38,7 +39,8 @@ func stoppedOnlyWithLeave(j judge, r request) {
 	if a == nil || !r.call.couldKnow(m.VMID, m.markSince) {
 		return
 	}
-	j.require(a.settings.Off || a.settings.AllowRestart, "%v stops VM %d, which its spec does not allow", r.call, m.VMID)
+	asked := r.call.job.offline || r.call.kind == restoreCall || r.call.mayReplace(m)
+	j.require(asked || a.settings.Off || a.settings.AllowRestart, "%v stops VM %d, which its spec does not allow", r.call, m.VMID)
 	j.require(!a.settings.unworkable(), "%v stops VM %d for a spec that cannot work (%s)", r.call, m.VMID, a.settings.Mistake)
 }
 
@@ -54,11 +56,11 @@ func volumesInUseStay(j judge, ch change) {
 	for _, v := range ch.removed {
 		for _, m := range j.all() {
 			since := m.uses(v)
-			ours := c.about(m.id) != nil || (c.kind == sweepCall && m.id.owner == c.process.owner)
+			ours := c.about(m.id) != nil || c.prunes(m) || (c.kind == sweepCall && m.id.owner == c.process.owner)
 			switch {
 			case since.IsZero() || v.VMID == m.VMID: // Proxmox frees a VM's own disk before it saves the config
 			case v.isData() && since.Before(v.madeAt): // it names an earlier volume, which is gone
-			case ours && (m.discarded() || (c.kind == destroyCall && m.marked)):
+			case ours && (m.discarded() || ((c.kind == destroyCall || c.prunes(m)) && m.marked)):
 			case j.wasDown(m.Node, c.stepBegan): // nobody can read its config
 			default:
 				j.require(!c.couldFind(vmid, since), "%v deletes %v, which VM %d has attached", c, v, m.VMID)
@@ -75,7 +77,7 @@ func volumesInUseStay(j judge, ch change) {
 		case home.gone:
 			j.require(home.id.owner == c.process.owner || kind == "qmdestroy", "%v deletes %v, which another's VM left", c, v)
 		default:
-			destroyed := kind == "qmdestroy" && vmid == home.VMID // other invariants judge that
+			destroyed := (kind == "qmdestroy" || kind == "qmrestore") && vmid == home.VMID // other invariants judge that
 			j.require(destroyed || !home.served(ch.at), "%v deletes %v, with the data of VM %d", c, v, home.VMID)
 		}
 	}
@@ -93,7 +95,7 @@ func (l *ledger) holds(contents int) bool {
 // disksKeepTheirData allows other data in a slot only if the VM no longer has the old data set aside.
 func disksKeepTheirData(j judge, ch change) {
 	for _, e := range ch.edits {
-		if ch.call == nil || e.now.gone || !e.was.served(ch.at) {
+		if ch.call == nil || ch.restoresFor() || e.now.gone || !e.was.served(ch.at) {
 			continue
 		}
 		for _, slot := range changedKeys(e.was.Config, e.now.Config) {
@@ -114,10 +116,12 @@ func disksKeepTheirData(j judge, ch change) {
 
 func (c *call) mayChange(m *machine) bool {
 	switch c.kind {
-	case ensureCall, destroyCall:
-		return m.marked && c.about(m.id) != nil
+	case ensureCall, destroyCall, moveCall, backupCall, releaseCall:
+		return m.marked && (c.about(m.id) != nil || c.prunes(m))
+	case restoreCall:
+		return (m.marked && c.about(m.id) != nil) || m.Config["name"] == ""
 	case adoptCall:
-		return m.VMID == c.adopts && (!m.marked || c.about(m.id) != nil)
+		return m.VMID == c.adopts.VMID && (!m.marked || c.about(m.id) != nil)
 	}
 	return false
 }
@@ -136,7 +140,9 @@ func changesOnlyOurs(j judge, ch change) {
 	kind, _ := ch.task()
 	for _, e := range ch.edits {
 		beingMade := e.was.VMID == 0 || ((kind == "qmclone" || kind == "qmcreate") && !e.was.byHand)
-		if c == nil || beingMade {
+		// Proxmox locks a container while it clones it.
+		beingCloned := e.was.Container && e.was.Config["template"] == "1" && slices.Equal(changedKeys(e.was.Config, e.now.Config), []string{"lock"})
+		if c == nil || beingMade || beingCloned {
 			continue
 		}
 		hasDigest := kind == "" && !maps.Equal(e.was.Config, e.now.Config)
@@ -151,7 +157,7 @@ func noSecondVM(j judge, ch change) {
 			continue
 		}
 		older := slices.DeleteFunc(j.of(e.now.id), func(m *machine) bool {
-			return m == e.now || !m.kept() || (m.byHand && !m.idSince.Before(ch.call.stepBegan))
+			return m == e.now || !m.kept() || e.now.succeeds(m) || m.succeeds(e.now) || (m.byHand && !m.idSince.Before(ch.call.stepBegan))
 		})
 		j.require(len(older) == 0, "%v keeps VM %d, although %v has a VM", ch.call, e.now.VMID, e.now.id)
 	}

@@ -16,7 +16,7 @@ import (
 // These invariants are about what a call says.
 
 func endsInTime(j judge, c *call, a *ask) {
-	j.require(!c.overdue, "%v has not ended after %v: %v", c, patience, a.err)
+	j.require(!c.overdue, "%v has not ended after %v: %v", c, callTimeout, a.err)
 }
 
 func goneIsTrue(j judge, c *call, a *ask) {
@@ -32,7 +32,7 @@ func goneIsTrue(j judge, c *call, a *ask) {
 		missing := j.find(func(m *machine) bool {
 			settled := m.marked && m.Config["lock"] == "" && !j.touchedSince(c.began, func(t touch) bool { return t.vm == m })
 			listed := slices.ContainsFunc(c.listed, func(vm provision.VM) bool { return vm.Ref.ID == m.VMID })
-			return m.id.owner == a.owner && there(m) && settled && !listed
+			return m.id.owner == a.owner && m.Container == a.container && there(m) && settled && !listed
 		})
 		j.require(len(missing) == 0, "%v leaves out %v", c, vmids(missing))
 	}
@@ -55,6 +55,10 @@ func doneIsTrue(j judge, c *call, a *ask) {
 	if look.Before(c.stepBegan) || len(c.asks) > 1 { // a fleet's result may be as old as its call
 		look = c.stepBegan
 	}
+	listingAge, vmAge := j.allowedAge(c)
+	if c.readAt[vmid].Before(c.stepBegan) {
+		look = look.Add(-vmAge)
+	}
 	if j.touchedSince(look, func(t touch) bool { return t.call != c && t.vm != nil && t.vm.VMID == vmid }) {
 		return
 	}
@@ -64,12 +68,16 @@ func doneIsTrue(j judge, c *call, a *ask) {
 		return
 	}
 	twins := j.find(func(other *machine) bool {
-		return other != m && other.id == m.id && other.kept() && other.marked && other.markSince.Before(c.began)
+		return other != m && other.id == m.id && other.kept() && other.marked && other.markSince.Before(c.began.Add(-listingAge))
 	})
 	j.require(len(twins) == 0, "%v returns VM %d, and %v has the same mark", c, vmid, vmids(twins))
+	if a.handover.createOnly { // the VM may be of an earlier spec
+		return
+	}
 	j.require(!a.settings.unworkable(), "%v is done with a spec that cannot work", c)
 	differences := j.differences(m, a.settings)
 	j.require(len(differences) == 0, "%v is done, and VM %d differs in %v", c, vmid, differences)
+	j.require(j.hasSeed(m, a.settings), "%v is done, and VM %d has another seed", c, vmid)
 }
 
 // differences compares a VM with what was asked for.
@@ -83,8 +91,8 @@ func (l *ledger) differences(m *machine, set settings) []string {
 	is := func(key string, want, byDefault int) bool {
 		return m.Config[key] == strconv.Itoa(want) || (m.Config[key] == "" && want == byDefault)
 	}
-	check("name", m.Config["name"] == m.id.name)
-	check("power", m.Running != set.Off)
+	check("name", m.Config["name"] == m.id.name || m.Config["name"] == "shown")
+	check("power", m.Running != set.Off || set.keepsPower())
 	check("cores", is("cores", set.Cores, 1))
 	check("memory", is("memory", set.MemoryMiB, 512))
 	check("net0", strings.Contains(m.Config["net0"], "bridge="+set.Bridge))
@@ -117,7 +125,7 @@ func runsAfterFailure(j judge, c *call, a *ask) {
 	}
 }
 
-// guestMayFail reports whether the guest itself is a reason for a call to fail, which no plan foresees and a new boot
+// guestMayFail reports whether the guest itself is a reason for a call to fail, which no plan predicts and a new boot
 // may cure.
 func (w *world) guestMayFail(a *ask) bool {
 	scripted := slices.ContainsFunc(a.boots, func(g proxmoxtest.Guest) bool { return g.Outcome != proxmoxtest.GuestHealthy })
@@ -129,16 +137,16 @@ func permanentIsPermanent(j judge, c *call, a *ask) {
 	if (c.kind != ensureCall && c.kind != destroyCall) || !provision.IsPermanent(a.err) || c.process.dead || j.guestMayFail(a) {
 		return
 	}
-	if a.settings.Mistake == "" || j.troubledSince(c.began) { // a mistake on a calm cluster is not worth the time
+	if a.settings.Mistake == "" || j.troubledSince(c.began) { // a mistake on a quiet cluster is not worth the time
 		j.settle()
-		mended := j.touchedSince(c.began, func(t touch) bool {
+		repaired := j.touchedSince(c.began, func(t touch) bool {
 			kind, _ := t.task()
 			rival := t.call != nil && t.call != c
 			operator := t.call == nil && t.user != haUser && t.user != "" && kind != "vzdump"
 			stoppedByOutage := t.call == nil && kind != "vzdump" && errors.Is(a.err, provision.ErrNeedsRestart)
 			return rival || operator || stoppedByOutage
 		})
-		if !mended {
+		if !repaired {
 			again := j.perform(&call{kind: c.kind, style: blocking, process: j.newProcess(a.owner, nodeNames()), asks: []*ask{a.ask(a.settings)}})
 			j.require(again.asks[0].err != nil, "%v succeeds, after %v failed for good: %v", again, c, a.err)
 		}
@@ -154,11 +162,10 @@ func replacementHasACause(j judge, c *call, a *ask) {
 		return
 	}
 	m := vms[0]
-	changed := slices.ContainsFunc(m.origins, func(o origin) bool { return o != a.settings.Origin })
-	j.require(changed || (a.vmid != 0 && a.vmid != m.VMID), "%v wants to replace VM %d, whose spec has not changed", c, m.VMID)
+	j.require(a.outdates(m) || m.Config["template"] == "1", "%v wants to replace VM %d, whose spec has not changed", c, m.VMID)
 }
 
-// noteChanges keeps what a call did, for planForetells. The notes hold the mark, which plans leave out.
+// noteChanges keeps what a call did, for planPredicts. The notes hold the mark, which plans leave out.
 func noteChanges(_ judge, ch change) {
 	for _, e := range ch.edits {
 		if ch.call == nil {
@@ -172,12 +179,12 @@ func noteChanges(_ judge, ch change) {
 	}
 }
 
-func planForetells(j judge, c *call, a *ask) {
-	if c.forecast == nil || c.interrupted || !j.undisturbed(c, a) || j.guestMayFail(a) {
+func planPredicts(j judge, c *call, a *ask) {
+	if c.dryRun == nil || c.interrupted || !j.undisturbed(c, a) || j.guestMayFail(a) {
 		return
 	}
-	said := c.forecast.asks[0]
-	if c.forecast.kind == preflightCall {
+	said := c.dryRun.asks[0]
+	if c.dryRun.kind == preflightCall {
 		if said.err == nil && said.report.OK() {
 			j.require(a.err == nil || a.settings.Mistake == "", "Preflight finds nothing, and %v fails: %v", c, a.err)
 		}
@@ -189,6 +196,8 @@ func planForetells(j judge, c *call, a *ask) {
 	case said.err != nil:
 		j.require(a.err != nil || !provision.IsPermanent(said.err), "Plan fails for good, and %v succeeds: %v", c, said.err)
 		j.require(a.err == nil || len(c.changed) == 0, "Plan fails, and %v changes %v before it does", c, c.changed)
+	case impact == provision.NeedsReplacement && a.spec.Replacement.Allow:
+		j.require(!provision.IsPermanent(a.err) || j.damaged(a), "Plan has a replacement, and %v fails for good: %v", c, a.err)
 	case impact == provision.NeedsReplacement:
 		j.require(errors.Is(a.err, provision.ErrNeedsReplacement) && len(c.changed) == 0,
 			"Plan wants a replacement, and %v changes %v and returns %v", c, c.changed, a.err)
@@ -202,9 +211,9 @@ func planForetells(j judge, c *call, a *ask) {
 	}
 }
 
-// undisturbed reports whether a call met the cluster that its forecast saw.
+// undisturbed reports whether a call met the cluster that its dry run saw.
 func (w *world) undisturbed(c *call, a *ask) bool {
-	since := c.forecast.began.Add(-statisticsLag)
+	since := c.dryRun.began.Add(-statisticsLag)
 	if a.metHA {
 		since = since.Add(-time.Minute)
 	}

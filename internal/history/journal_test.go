@@ -75,10 +75,13 @@ func (j *journal) describe(ch change) {
 		case ch.call == nil && ch.user == haUser && e.was.Node != "" && e.was.Node != e.now.Node:
 			j.count("HA moves a VM")
 		case ch.call == nil:
+		case e.was.VMID == 0 && e.now.Container:
+			j.count("a call makes a container")
 		case e.was.VMID == 0:
 			j.count("a call makes a VM")
 		case e.now.gone && ch.call.kind == destroyCall:
 			j.count("a call destroys a VM on request")
+		case e.now.gone && e.was.served(ch.at): // replaced or pruned, which their invariants count
 		case e.now.gone:
 			j.count("a call gives up a VM that it made")
 		case e.now.Running && !e.was.Running && ch.call.stopped[e.now]:

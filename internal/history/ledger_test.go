@@ -46,6 +46,10 @@ type machine struct {
 	placed bool
 	// origins are those of the calls that have written to it.
 	origins []origin
+	// replaced is the guest that it was made to succeed, and lostSuccessor is when one of its own was last given up.
+	replaced      *machine
+	lostSuccessor time.Time
+	templateSince time.Time
 
 	refers    map[string]time.Time         // volume IDs in its config, and since when
 	snapshots map[string]map[string]string // the config at the time of each
@@ -99,6 +103,9 @@ func (a author) task() (kind string, vmid int) {
 		return "", 0
 	}
 	vmid, _ = strconv.Atoi(fields[6])
+	if rest, ok := strings.CutPrefix(fields[5], "vz"); ok && rest != "dump" { // see containerKeys
+		return "qm" + rest, vmid
+	}
 	return fields[5], vmid
 }
 
@@ -206,9 +213,21 @@ func (l *ledger) update(ch change, m *machine, vm proxmoxtest.VM) {
 			snapshots[name] = vm.Config
 		}
 	}
+	if vm.Config["template"] != m.Config["template"] {
+		m.templateSince = ch.at
+	}
 	m.VM, m.snapshots = vm, snapshots
+	m.followRestore(ch)
 	l.identify(m, ch.at)
 	l.followVolumes(ch, m, vm.Config)
+	if ch.call != nil && ch.call.kind == adoptCall && m.marked { // whoever takes over one VM says that the other is not it
+		for _, other := range l.find(func(other *machine) bool { return other.id == m.id && !other.marked && !other.restoring }) {
+			other.id = identity{}
+		}
+	}
+	if old := l.find(m.succeeds); len(old) > 0 && m.replaced == nil {
+		m.replaced = old[0]
+	}
 
 	serving := m.Running && !m.discarded()
 	if serving && m.runningSince.IsZero() {
@@ -219,7 +238,7 @@ func (l *ledger) update(ch change, m *machine, vm proxmoxtest.VM) {
 	}
 	if ch.call != nil {
 		m.placed = m.placed || m.Running
-		if a := ch.call.about(m.id); a != nil && ch.call.kind == ensureCall {
+		if a := ch.call.about(m.id); a != nil && ch.call.kind == ensureCall && !m.markHas("replacing=1") {
 			m.origins = append(m.origins, a.settings.Origin)
 		}
 	}
@@ -229,9 +248,9 @@ func (l *ledger) update(ch change, m *machine, vm proxmoxtest.VM) {
 func (l *ledger) identify(m *machine, at time.Time) {
 	id, marked := m.id, false
 	if mark := l.markLine.FindStringSubmatch(m.Config["description"]); mark != nil && mark[3] == strconv.Itoa(m.VMID) {
-		id, marked = identity{mark[1], mark[2]}, true
+		id, marked = identity{mark[1], mark[2], m.Container}, true
 		m.state = mark[4]
-	} else if !m.restoring && !m.wearsTagsOf(id) {
+	} else if !m.restoring && !m.hasTagsOf(id) {
 		id, m.state = identity{}, ""
 	}
 	if id != m.id || marked != m.marked {
@@ -245,8 +264,8 @@ func (l *ledger) identify(m *machine, at time.Time) {
 
 func (m *machine) tags() []string { return strings.Split(m.Config["tags"], ";") }
 
-func (m *machine) wearsTagsOf(id identity) bool {
-	return slices.Contains(m.tags(), "pvekit1-owner-"+id.owner) && slices.Contains(m.tags(), "pvekit1-name-"+id.name)
+func (m *machine) hasTagsOf(id identity) bool {
+	return m.Container == id.container && slices.Contains(m.tags(), "pvekit1-owner-"+id.owner) && slices.Contains(m.tags(), "pvekit1-name-"+id.name)
 }
 
 func (l *ledger) followVolumes(ch change, m *machine, config map[string]string) {

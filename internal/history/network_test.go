@@ -46,7 +46,7 @@ func (r request) destroys() bool {
 
 func newRequest(req *http.Request) request {
 	r := request{call: callIn(req.Context()), method: req.Method, path: strings.TrimPrefix(req.URL.Path, "/api2/json")}
-	if _, rest, ok := strings.Cut(r.path, "/qemu/"); ok {
+	if _, rest, ok := strings.Cut(strings.Replace(r.path, "/lxc/", "/qemu/", 1), "/qemu/"); ok {
 		var id string
 		id, r.action, _ = strings.Cut(rest, "/")
 		r.vmid, _ = strconv.Atoi(id)

@@ -28,8 +28,10 @@ type remedy struct {
 func remedies() []remedy {
 	return []remedy{
 		{"clears a leftover lock", turn.clearLocks},
-		{"adopts or removes a VM without the mark", turn.mendMark},
+		{"adopts or removes a VM without the mark", turn.repairMark},
 		{"removes one of two VMs with one mark", turn.removeTwin},
+		{"settles a named volume", turn.settleVolume},
+		{"settles an address", turn.settleAddress},
 		{"takes our disk from another VM", turn.takeDiskBack},
 		{"takes another's disk from our VM", turn.giveDiskBack},
 		{"attaches a detached disk", turn.attachUnused},
@@ -39,16 +41,19 @@ func remedies() []remedy {
 		{"turns protection off", turn.unprotect},
 		{"clears HA's error", turn.clearHAError},
 		{"deletes snapshots", turn.deleteSnapshots},
+		{"names the disks that a replacement may lose", turn.agreeToLose},
+		{"removes a template", turn.removeTemplate},
 		{"replaces the VM", turn.replace},
 		{"asks for the size that a disk has", turn.acceptSizes},
 		{"makes room", turn.makeRoom},
 		{"removes a VM that has lost a volume", turn.removeBroken},
+		{"starts a VM that was handed over", turn.startHandedOver},
 		{"turns the guest agent on", turn.enableAgent},
 		{"stops asking for a guest that failed", turn.dropConditions},
 	}
 }
 
-func (t turn) mend(a *ask) bool {
+func (t turn) applyRemedy(a *ask) bool {
 	for _, r := range remedies() {
 		if r.apply(t, a) {
 			t.logf("by that advice, the operator %s", r.name)
@@ -68,11 +73,16 @@ func (t turn) named(err error, match func(*machine) bool) []*machine {
 // remove gets rid of a VM, whatever guards it.
 func (t turn) remove(m *machine) bool {
 	require.NoError(t.t, errors.Join(t.cluster.UnlockVM(m.VMID), t.cluster.SetVMConfig(m.VMID, "protection", "")))
-	t.send(http.MethodDelete, fmt.Sprint("/cluster/ha/resources/vm:", m.VMID))
+	t.send(http.MethodDelete, fmt.Sprint("/cluster/ha/resources/", m.haID(), m.VMID))
 	return t.stop(m) && t.sendTo(m, http.MethodDelete, "", "purge", "1", "destroy-unreferenced-disks", "1")
 }
 
 func (t turn) clearLocks(a *ask) bool {
+	for _, m := range t.find(func(m *machine) bool { return m.Container && m.Config["template"] == "1" && m.Config["lock"] == "disk" }) {
+		if errors.Is(a.err, provision.ErrLeftoverLock) && strings.Contains(a.err.Error(), fmt.Sprintf("`pct unlock %d`", m.VMID)) {
+			return t.cluster.UnlockVM(m.VMID) == nil // a clone of it was killed
+		}
+	}
 	locked := t.named(a.err, func(m *machine) bool { return m.Config["lock"] != "" })
 	if !errors.Is(a.err, provision.ErrLeftoverLock) || len(locked) == 0 {
 		return false
@@ -83,8 +93,10 @@ func (t turn) clearLocks(a *ask) bool {
 	return t.cluster.UnlockVM(locked[0].VMID) == nil
 }
 
-func (t turn) mendMark(a *ask) bool {
-	unmarked := t.named(a.err, func(m *machine) bool { return !m.marked && (m.Config["name"] == a.name || m.wearsTagsOf(a.identity)) })
+func (t turn) repairMark(a *ask) bool {
+	unmarked := t.named(a.err, func(m *machine) bool {
+		return !m.marked && m.Container == a.container && (m.Config["name"] == a.name || m.hasTagsOf(a.identity))
+	})
 	if !errors.Is(a.err, provision.ErrUnmarked) || len(unmarked) == 0 {
 		return false
 	}
@@ -95,7 +107,9 @@ func (t turn) mendMark(a *ask) bool {
 }
 
 func (t turn) removeTwin(a *ask) bool {
-	twins := t.named(a.err, func(m *machine) bool { return m.id == a.identity && m.kept() })
+	twins := t.named(a.err, func(m *machine) bool { // the backup of a half-built VM may have been restored and started
+		return m.id == a.identity && (m.kept() || (m.marked && m.byHand))
+	})
 	return errors.Is(a.err, provision.ErrDuplicate) && len(twins) > 1 && t.remove(pick(t.dice, twins...))
 }
 
@@ -107,7 +121,7 @@ func (t turn) takeDiskBack(a *ask) bool {
 	if !errors.Is(a.err, provision.ErrVolumeInUse) || len(borrowers) == 0 {
 		return false
 	}
-	return t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
+	return t.cluster.SetVMConfig(borrowers[0].VMID, borrowers[0].key("scsi5"), "") == nil
 }
 
 func (t turn) giveDiskBack(a *ask) bool {
@@ -115,7 +129,7 @@ func (t turn) giveDiskBack(a *ask) bool {
 		id, _, _ := strings.Cut(m.Config["scsi5"], ",")
 		return m.id == a.identity && id != "" && strings.Contains(a.err.Error(), id)
 	})
-	return len(borrowers) > 0 && t.cluster.SetVMConfig(borrowers[0].VMID, "scsi5", "") == nil
+	return len(borrowers) > 0 && t.cluster.SetVMConfig(borrowers[0].VMID, borrowers[0].key("scsi5"), "") == nil
 }
 
 func (t turn) attachUnused(a *ask) bool {
@@ -125,7 +139,7 @@ func (t turn) attachUnused(a *ask) bool {
 				continue
 			}
 			for _, slot := range []string{"scsi0", dataSlot} {
-				if m.Config[slot] == "" && strings.Contains(a.err.Error(), slot) {
+				if m.Config[slot] == "" && strings.Contains(a.err.Error(), m.key(slot)) {
 					return t.configure(m, slot, m.Config[key]) || t.configure(m, "delete", key)
 				}
 			}
@@ -137,7 +151,7 @@ func (t turn) attachUnused(a *ask) bool {
 // askForBlank is for a data disk that someone has deleted. One call names that volume as destroyed.
 func (t turn) askForBlank(a *ask) bool {
 	vms := t.named(a.err, func(m *machine) bool { return m.id == a.identity && m.Config[dataSlot] == "" })
-	volume := regexp.MustCompile(`its disk (\S+) is no longer`).FindStringSubmatch(a.err.Error())
+	volume := regexp.MustCompile(`its (?:disk|volume) (\S+) is no longer`).FindStringSubmatch(a.err.Error())
 	if volume == nil || len(vms) == 0 {
 		return false
 	}
@@ -168,6 +182,11 @@ func (t turn) removeEmpty(a *ask) bool {
 	return strings.Contains(a.err.Error(), "restore") && len(empty) > 0 && t.remove(empty[0])
 }
 
+func (t turn) removeTemplate(a *ask) bool {
+	templates := t.named(a.err, func(m *machine) bool { return m.Config["template"] == "1" })
+	return strings.Contains(a.err.Error(), "template") && len(templates) > 0 && t.remove(templates[0])
+}
+
 func (t turn) unprotect(a *ask) bool {
 	protected := t.named(a.err, func(m *machine) bool { return m.Config["protection"] == "1" })
 	return errors.Is(a.err, proxmox.ErrProtected) && len(protected) > 0 && t.cluster.SetVMConfig(protected[0].VMID, "protection", "") == nil
@@ -181,7 +200,7 @@ func (t turn) clearHAError(a *ask) bool {
 	if t.missingVolume(vms[0]) != "" {
 		return t.remove(vms[0])
 	}
-	_, ok := t.send(http.MethodPut, fmt.Sprint("/cluster/ha/resources/vm:", vms[0].VMID), "state", string(proxmox.HADisabled))
+	_, ok := t.send(http.MethodPut, fmt.Sprint("/cluster/ha/resources/", vms[0].haID(), vms[0].VMID), "state", string(proxmox.HADisabled))
 	return ok
 }
 
@@ -227,7 +246,11 @@ func (t turn) makeRoom(a *ask) bool {
 	case errors.Is(a.err, provision.ErrRangeFull):
 		a.vmids.Last += 10
 	case errors.Is(a.err, placement.ErrNoFit) && a.placement.Group != "" && a.placement.Affinity != placement.SoftAntiAffinity:
-		a.placement.Affinity = placement.SoftAntiAffinity
+		for _, s := range t.subjects { // a group has one rule
+			if s.placement.Group == a.placement.Group {
+				s.placement.Affinity = placement.SoftAntiAffinity
+			}
+		}
 	default:
 		return false
 	}
@@ -235,10 +258,11 @@ func (t turn) makeRoom(a *ask) bool {
 }
 
 // missingVolume returns a volume that a VM needs and its node has not, as after HA has moved it away from its local
-// disks. The provisioner can write its own seed again, unless the VM is an adopted copy.
+// disks. The provisioner can write its own seed again, unless the VM is an adopted copy or its spec has another.
 func (w *world) missingVolume(m *machine) string {
+	ignored := slices.ContainsFunc(w.subjects, func(s *subject) bool { return s.identity == m.id && s.settings.OnChange == provision.SeedIgnore })
 	for _, id := range slices.Sorted(maps.Keys(m.refers)) {
-		ownSeed := strings.Contains(id, "/pvekit1-") && strings.Contains(m.Config["description"], " source=")
+		ownSeed := strings.Contains(id, "/pvekit1-") && strings.Contains(m.Config["description"], " source=") && !ignored
 		if w.volumeOn(m.Node, id) == nil && !ownSeed {
 			return id
 		}

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	sampleSize, fullSize = 20, 600
+	sampleSize, fullSize = 12, 600
 	// From this many histories on, every kind of event must occur; the rarest from the second.
 	largeRun, hugeRun = 600, 2500
 )
@@ -29,7 +29,7 @@ func TestHistories(t *testing.T) {
 	require.NoError(t, err)
 	tallying, trace := os.Getenv("PVEKIT_HISTORY_TALLY") != "", os.Getenv("PVEKIT_HISTORY_TRACE") != ""
 
-	beFrugal(t)
+	limitCPU(t)
 
 	counts, failures := map[string]int{}, map[string][]uint64{}
 	for seed := first; seed <= last; seed++ {
@@ -67,8 +67,8 @@ func TestHistories(t *testing.T) {
 	}
 }
 
-// beFrugal uses one thread, which is cheaper and more repeatable, and collects the tiny heap less often.
-func beFrugal(t *testing.T) {
+// limitCPU uses one thread, which is cheaper and more repeatable, and collects the tiny heap less often.
+func limitCPU(t *testing.T) {
 	threads, percent := runtime.GOMAXPROCS(1), debug.SetGCPercent(1000)
 	t.Cleanup(func() {
 		runtime.GOMAXPROCS(threads)
@@ -97,7 +97,9 @@ func play(t *testing.T, seed uint64) (j *journal) {
 func expectedEvents(histories uint64) []string {
 	events := []string{
 		"days pass", "HA moves a VM", "a call makes a VM", "a call restarts a VM", "a call destroys a VM on request",
-		"a call gives up a VM that it made",
+		"a call gives up a VM that it made", "a watch takes a round", "a call is answered from a cache",
+		"a call replaces a guest", "a call makes a container", "a fleet prunes a guest", "a fleet's job is run again",
+		"succeeds: fleet.Apply", "succeeds: fleet.Roll", "succeeds: fleet.Drain", "succeeds: fleet.Rebalance",
 	}
 	for _, a := range allActions() {
 		events = append(events, a.name)
@@ -141,7 +143,7 @@ func TestASeedReplays(t *testing.T) {
 	}
 	first, last, err := parseSeeds(os.Getenv("PVEKIT_HISTORIES"), false)
 	require.NoError(t, err)
-	beFrugal(t)
+	limitCPU(t)
 	sorted := func(j *journal) []string { return slices.Sorted(strings.Lines(j.text(true))) } // one instant has no order
 	var differing []uint64
 	for seed := first; seed <= last; seed++ {

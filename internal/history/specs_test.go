@@ -17,50 +17,66 @@ import (
 
 const dataSlot = "scsi1"
 
-type identity struct{ owner, name string }
+type identity struct {
+	owner, name string
+	container   bool
+}
 
-func (id identity) String() string { return id.owner + "/" + id.name }
+func (id identity) String() string {
+	if id.container {
+		return id.owner + "/ct:" + id.name
+	}
+	return id.owner + "/" + id.name
+}
 
 // subject is a VM that someone wants, with the part of its spec that never changes.
 type subject struct {
 	identity
-	vmid      int
-	vmids     provision.Range
-	placement placement.Rules
-	boots     []proxmoxtest.Guest
+	vmid        int
+	vmids       provision.Range
+	placement   placement.Rules
+	boots       []proxmoxtest.Guest
+	lasting     lasting
+	handover    handover
+	replaceable bool
 
 	settings settings           // the latest valid ones
 	progress provision.Progress // what a controller stored
 	metHA    bool               // HA may be at work on it
+	inherits *inheritance       // from the guest that was replaced last
+	lastUp   time.Time
 }
 
 // settings are the part of a spec that changes.
 type settings struct {
-	Origin                   origin
-	Cores, MemoryMiB         int
-	BootGiB, DataGiB         int
-	DataStorage, Bridge, Tag string
-	NoBackup, HA, Off        bool
-	AllowRestart, Rollback   bool
-	MustExist, RemoveSeed    bool
-	Agent                    bool
-	Ready                    string
-	Recreate                 int
+	Origin                      origin
+	Cores, MemoryMiB            int
+	BootGiB, DataGiB            int
+	DataStorage, Bridge, Tag    string
+	NoBackup, HA, Off           bool
+	AllowRestart, Rollback      bool
+	MustExist, RemoveSeed       bool
+	Agent                       bool
+	Ready                       string
+	Recreate                    int
+	OnChange                    provision.SeedPolicy
+	KeepPower, Graceful, HARule bool
+	Replace                     replacing
 	// Mistake makes a spec that cannot work.
 	Mistake string
 }
 
 // origin is what cannot change without a new VM.
 type origin struct {
-	Source, Seed, User string
+	Source, Seed, User, Generation string
 }
 
-func newSubjects(d dice, l layout) []*subject {
-	ids := []identity{{"prod", "web"}, {"prod", "db"}, {"test", pick(d, "web", "ci")}}
-	if d.percent(40) {
-		ids = pick(d, ids[:1], ids[:2], []identity{ids[0], ids[2]})
-	}
+func newSubjects(d dice, l layout, th theme) []*subject {
+	ids := th.identities(d)
 	affinity := pick(d, "", "", placement.SoftAntiAffinity, placement.HardAntiAffinity, placement.HardAntiAffinity, placement.HardAffinity)
+	if th.fleet && d.percent(60) {
+		affinity = placement.SoftAntiAffinity
+	}
 	boots := []proxmoxtest.Guest{{}}
 	if d.percent(40) {
 		failed := proxmoxtest.Guest{Outcome: pick(d, proxmoxtest.GuestRuncmdFailed, proxmoxtest.GuestRuncmdFailed,
@@ -79,6 +95,19 @@ func newSubjects(d dice, l layout) []*subject {
 		if d.percent(8) {
 			s.vmid, s.vmids = firstVMID+5+i, provision.Range{}
 		}
+		s.lasting = newLasting(d, id)
+		s.handover = newHandover(d)
+		if th.replacement {
+			s.replaceable, s.settings.Replace = true, newReplacing(d)
+		}
+		if th.fleet && d.percent(85) { // one member that cannot be replaced stops every roll
+			s.boots, s.vmid, s.vmids, s.handover.createOnly = []proxmoxtest.Guest{{}}, 0, provision.Range{}, false
+		}
+		if id.container {
+			s.lasting, s.handover = lasting{}, handover{}
+			s.settings.Origin.Source = pick(d, "image", s.settings.Origin.Source)
+		}
+		s.settings = s.fit(s.settings)
 		subjects = append(subjects, s)
 	}
 	return subjects
@@ -93,7 +122,8 @@ func newSettings(d dice) settings {
 		Origin: newOrigin(d), Cores: 1 + d.IntN(2), MemoryMiB: 1024, BootGiB: pick(d, 2, 4), DataGiB: pick(d, 0, 1, 1),
 		Bridge: "vmbr0", NoBackup: d.percent(15), HA: d.percent(15), Off: d.percent(7), AllowRestart: d.percent(60),
 		Rollback: d.percent(30), RemoveSeed: d.percent(25), Ready: pick(d, "", "", "agent", "address", "cloud-init", "cloud-init"),
-		Recreate: pick(d, 0, 1, 2),
+		KeepPower: d.percent(10), Graceful: d.percent(20), HARule: d.percent(50),
+		Recreate: pick(d, 0, 1, 2), OnChange: pickSeedPolicy(d),
 	}
 }
 
@@ -118,11 +148,14 @@ func (s settings) changed(d dice) settings {
 		func() { s.Tag = pick(d, "blue", "green") },
 		func() { s.HA = true },
 		func() { s.Off = !s.Off },
+		func() { s.KeepPower, s.Graceful, s.HARule = d.percent(50), d.percent(50), d.percent(70) },
 		func() { s.AllowRestart = !s.AllowRestart },
 		func() { s.Rollback, s.MustExist = d.percent(50), d.percent(30) },
 		func() { s.Ready, s.Recreate = pick(d, "", "address", "cloud-init"), d.IntN(3) },
 		func() { s.RemoveSeed = true },
 		func() { s.Origin = newOrigin(d) },
+		func() { s.Origin.User = pick(d, "ops", "dev", "qa") },
+		func() { s.Origin.User, s.OnChange = pick(d, "ops", "dev", "qa"), pickSeedPolicy(d) },
 	}
 	pick(d, edits...)()
 	return s
@@ -135,17 +168,20 @@ func mistakes() []string {
 // unworkable leaves out a wrong template, which an adopted VM does not need.
 func (s settings) unworkable() bool { return s.Mistake != "" && s.Mistake != "template" }
 
+// keepsPower leaves out a spec with a mistake, which need not show on a VM that stays off.
+func (s settings) keepsPower() bool { return s.KeepPower && !s.Off && s.Mistake == "" }
+
 // nextSettings is what the subject's next call asks for.
 func (s *subject) nextSettings(d dice) settings {
 	switch n := d.IntN(100); {
-	case n < 35:
-		s.settings = s.settings.changed(d)
+	case n < 35 || (s.replaceable && n >= 80):
+		s.settings = s.fit(s.edited(d))
 	case n < 43: // a replica that runs another commit
-		return s.settings.changed(d)
+		return s.fit(s.edited(d))
 	case n < 53:
-		wrong := s.settings.changed(d)
+		wrong := s.edited(d)
 		wrong.Mistake, wrong.Off = pick(d, mistakes()...), false
-		return wrong
+		return s.fit(wrong)
 	}
 	return s.settings
 }
@@ -157,6 +193,7 @@ func (s *subject) spec(set settings) provision.Spec {
 		Cores: set.Cores, MemoryMiB: set.MemoryMiB, NICs: map[int]proxmox.NIC{0: {Bridge: set.Bridge}},
 		Disks:        []disks.Want{{Slot: disks.Boot, Size: disks.Size(set.BootGiB) * disks.GiB}},
 		AllowRestart: set.AllowRestart, Rollback: set.Rollback, MustExist: set.MustExist,
+		Generation: set.Origin.Generation, Replacement: set.Replace.of(s.identity),
 	}
 	if set.DataGiB > 0 {
 		data := disks.Want{Slot: dataSlot, Size: disks.Size(set.DataGiB) * disks.GiB, Storage: set.DataStorage}
@@ -174,15 +211,25 @@ func (s *subject) spec(set settings) provision.Spec {
 	if set.HA {
 		spec.HA = &proxmox.HAResource{}
 	}
+	spec.HARule = set.HA && set.HARule && s.placement.Affinity == placement.HardAntiAffinity
+	spec.Shutdown.BeforeDestroy = set.Graceful
+	if set.keepsPower() {
+		spec.Power = provision.PowerKeep
+	}
 	if set.Off {
 		spec.Power = provision.PowerOff
 	} else if set.Ready != "" {
 		spec.Ready = set.readiness()
 	}
+	if spec.CloudInit != nil {
+		spec.CloudInit.OnChange = set.OnChange
+	}
 	if spec.CloudInit != nil && spec.Ready.CloudInit && set.Origin.Seed != "native" {
 		spec.CloudInit.RemoveWhenReady = set.RemoveSeed
 	}
-	spoil(&spec, set.Mistake)
+	s.lasting.addTo(&spec)
+	s.handover.addTo(&spec)
+	addMistake(&spec, set.Mistake)
 	return spec
 }
 
@@ -219,7 +266,7 @@ func (s settings) readiness() provision.Readiness {
 	return ready
 }
 
-func spoil(spec *provision.Spec, mistake string) {
+func addMistake(spec *provision.Spec, mistake string) {
 	switch mistake {
 	case "bridge":
 		spec.NICs[0] = proxmox.NIC{Bridge: "vmbr9"}

@@ -21,6 +21,7 @@ type world struct {
 	seed    uint64
 	cluster *proxmoxtest.Cluster
 	layout  layout
+	theme   theme
 
 	// The simulator reports changes under its own lock, so they wait here for whoever takes the world's next.
 	queueMu sync.Mutex
@@ -29,15 +30,15 @@ type world struct {
 	mu sync.Mutex
 	*ledger
 	*journal
-	invariants []invariant
-	subjects   []*subject
-	processes  []*process
-	calls      []*call
-	operator   *proxmox.Client
-	network    network
-	troubles   troubles
-	backups    []backup
-	mortality  int // the percentage of calls that are cut short
+	invariants  []invariant
+	subjects    []*subject
+	processes   []*process
+	calls       []*call
+	operator    *proxmox.Client
+	network     network
+	troubles    troubles
+	backups     []backup
+	killPercent int // the percentage of calls that are cut short
 }
 
 type observation struct {
@@ -62,10 +63,13 @@ func (d dice) upTo(limit time.Duration) time.Duration {
 func pick[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 func newWorld(t *testing.T, seed uint64, d dice) *world {
-	w := &world{t: t, ctx: t.Context(), seed: seed, ledger: newLedger(), journal: newJournal(), invariants: invariants()}
-	w.layout, w.mortality = newLayout(d), pick(d, 0, 10, 30, 60)
-	w.subjects = newSubjects(d, w.layout)
+	w := &world{t: t, ctx: t.Context(), seed: seed, theme: themeOf(seed), ledger: newLedger(), journal: newJournal(), invariants: invariants()}
+	w.layout, w.killPercent = newLayout(d), pick(d, 0, 10, 30, 60)
+	w.subjects = newSubjects(d, w.layout, w.theme)
 	cfg := w.layout.config(d, w.subjects)
+	if w.theme.containers {
+		w.layout.addContainers(&cfg)
+	}
 	cfg.Observe = w.observe
 
 	var err error
@@ -74,14 +78,14 @@ func newWorld(t *testing.T, seed uint64, d dice) *world {
 	t.Cleanup(w.cluster.Close)
 	w.cluster.ServeURL(imageURL, cloudImage())
 	w.operator = w.newClient(nodeNames(), nil, proxmox.WithToken(w.cluster.Token()), proxmox.WithRetries(0))
-	w.logf("cluster: %+v", w.layout)
+	w.logf("cluster: %+v, with %+v", w.layout, w.theme)
 	return w
 }
 
 func (w *world) observe(change proxmoxtest.Change) {
 	w.queueMu.Lock()
 	defer w.queueMu.Unlock()
-	w.queue = append(w.queue, observation{change, time.Now()})
+	w.queue = append(w.queue, observation{inVMWords(change), time.Now()})
 }
 
 // enter takes the lock, and brings the ledger up to date.
