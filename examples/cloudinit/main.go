@@ -78,7 +78,7 @@ func buildUserData(o options, stdout io.Writer) (userData []byte, err error) {
 		fmt.Fprintln(stdout, finding)
 	}
 	if slices.ContainsFunc(findings, func(f cloudinit.Finding) bool { return f.Severity == cloudinit.SeverityError }) {
-		return nil, errors.New("no image written: mend the errors first")
+		return nil, errors.New("no image written: fix the errors first")
 	}
 	return userData, nil
 }

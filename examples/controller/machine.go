@@ -30,9 +30,13 @@ type MachineSpec struct {
 	DiskGiB        int    `json:"diskGiB,omitempty"`
 	DataSecretName string `json:"dataSecretName"`
 	SpreadGroup    string `json:"spreadGroup,omitempty"`
+	ReadyWhen      string `json:"readyWhen,omitempty"`
 	// ProviderID is the controller's to set. It is not in the status, which a restored backup lacks.
 	ProviderID string `json:"providerID,omitempty"`
 }
+
+// cloudInitDone is the ReadyWhen for bootstrap data that writes no marker.
+const cloudInitDone = "CloudInitDone"
 
 // MachineStatus is what the controller last saw.
 type MachineStatus struct {

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -12,10 +11,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/yaml"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/pvekit/pvekit/cloudinit"
+	"github.com/pvekit/pvekit/proxmox/guest"
 	"github.com/pvekit/pvekit/proxmox/provision"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
@@ -89,7 +89,7 @@ func TestAFailedBootstrapShowsItsModuleButNotItsOutput(t *testing.T) {
 		{Outcome: proxmoxtest.GuestRuncmdFailed, Output: "invalid token abcdef.0123456789abcdef"},
 	}}))
 	w.create(secret(w.namespaces[0], bootstrap))
-	w.startManager()
+	w.startReplica(ctrl.Options{}, settings{owner: "test", watchInterval: time.Hour, resync: time.Hour})
 	m := w.machine(w.namespaces[0], "worker", "")
 
 	assert.Contains(t, w.await(m, "BootstrapFailed").Message, "module scripts-user")
@@ -189,28 +189,48 @@ func TestAMachineDeletedWhileItIsClonedLeavesNothingBehind(t *testing.T) {
 	assert.Equal(t, 1, w.clones())
 }
 
-func TestTheSampleBecomesReadyAndARefusedChangeCanBeTakenBack(t *testing.T) {
+func TestTheSampleBecomesReadyOnTheSimulatorExample(t *testing.T) {
+	w := newWorldOf(t, proxmoxtest.Demo()) // as examples/simulator starts it
+	require.NoError(t, createAll(t.Context(), client.NewNamespacedClient(w.kube, w.namespaces[0]), "config/sample.yaml"))
+	w.startManager()
+	m := &Machine{}
+	m.Namespace, m.Name = w.namespaces[0], "demo"
+	w.await(m, "Ready")
+	assert.Equal(t, "Done", w.cause(m))
+	assert.NotEmpty(t, m.Status.Addresses)
+	assert.Empty(t, w.seeds())
+}
+
+func TestAMissingMarkerFailsTheBootstrapUnlessTheSpecSaysOtherwise(t *testing.T) {
+	w := newWorld(t)
+	require.NoError(t, w.pve.ScriptGuest(proxmoxtest.GuestScript{Boots: []proxmoxtest.Guest{{}}}))
+	w.create(secret(w.namespaces[0], bootstrap))
+	w.startManager()
+	m := w.machine(w.namespaces[0], "worker", "")
+	assert.Contains(t, w.await(m, "BootstrapFailed").Message, guest.ClusterAPIMarker)
+	assert.Equal(t, "GuestFailed", w.cause(m))
+
+	assert.ErrorContains(t, w.patch(m, `{"spec": {"readyWhen": "done"}}`), "CloudInitDone")
+	require.NoError(t, w.patch(m, `{"spec": {"readyWhen": "CloudInitDone"}}`))
+	w.await(m, "Ready")
+}
+
+func TestARefusedChangeCanBeTakenBack(t *testing.T) {
 	w := newWorld(t)
 	address := netip.MustParsePrefix("192.0.2.10/24")
 	require.NoError(t, w.pve.ScriptGuest(proxmoxtest.GuestScript{Boots: []proxmoxtest.Guest{{
-		Files:     map[string]string{"/run/cluster-api/bootstrap-success.complete": ""},
+		Files:     map[string]string{guest.ClusterAPIMarker: ""},
 		Addresses: map[string][]netip.Prefix{"net0": {address}}, Containers: true,
 	}}}))
-	file, err := os.Open("config/sample.yaml")
-	require.NoError(t, err)
-	defer file.Close()
-	data, m, sample := &corev1.Secret{}, &Machine{}, yaml.NewYAMLToJSONDecoder(file)
-	require.NoError(t, sample.Decode(data))
-	require.NoError(t, sample.Decode(m))
-	data.Namespace, m.Namespace = w.namespaces[0], w.namespaces[0]
-	w.create(data)
-	w.create(m)
+	w.create(secret(w.namespaces[0], bootstrap))
 	w.startManager()
+	m := w.machine(w.namespaces[0], "worker", "")
 	w.await(m, "Ready")
 	assert.Equal(t, []MachineAddress{{Type: "InternalIP", Address: "192.0.2.10"}}, m.Status.Addresses)
 
 	require.NoError(t, w.patch(m, `{"spec": {"diskGiB": 10}}`))
 	assert.Contains(t, w.await(m, "Failed").Message, "shrink")
+	assert.Equal(t, "DiskChangeRefused", w.cause(m))
 	require.NoError(t, w.patch(m, `{"spec": {"diskGiB": 20}}`))
 	w.await(m, "Ready")
 }
@@ -222,10 +242,10 @@ func TestAMachineStaysUntilItsVMCanBeDestroyed(t *testing.T) {
 	m := w.machine(w.namespaces[0], "worker", "")
 	w.await(m, "Ready")
 
-	mend := w.pve.AddFault(proxmoxtest.Fault{Status: http.StatusServiceUnavailable, Message: "Service Unavailable"})
+	endOutage := w.pve.AddFault(proxmoxtest.Fault{Status: http.StatusServiceUnavailable, Message: "Service Unavailable"})
 	w.delete(m)
 	assert.Contains(t, w.await(m, "Retrying").Message, "Service Unavailable")
 	assert.True(t, w.vm(m).Running)
-	mend()
+	endOutage()
 	w.awaitNothingLeft()
 }

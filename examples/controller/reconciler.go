@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -18,32 +18,37 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/pvekit/pvekit/disks"
 	"github.com/pvekit/pvekit/placement"
-	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/guest"
 	"github.com/pvekit/pvekit/proxmox/provision"
 )
 
-const (
-	finalizer = "pvekit.example.com/vm"
-	// recheck is for ready and failed machines alike: no event tells of a change in Proxmox, such as a new privilege.
-	recheck = 5 * time.Minute
-)
+const finalizer = "pvekit.example.com/vm"
 
 var errNoBootstrapData = errors.New("no bootstrap data")
 
 type reconciler struct {
-	kube client.Client
-	vms  *provision.Provisioner
+	kube   client.Client
+	vms    *provision.Provisioner
+	resync time.Duration
+	// idle has the names of the VMs that the last step found ready, and that the watch has not reported since. A name is
+	// put in before a step, so that an event during the step is not lost.
+	idle sync.Map
 }
 
-func (r *reconciler) register(manager ctrl.Manager) error {
+func vmName(machine client.ObjectKey) string {
+	return provision.UniqueName(machine.Name, machine.Namespace)
+}
+
+func (r *reconciler) register(manager ctrl.Manager, changedVMs source.Source) error {
 	return ctrl.NewControllerManagedBy(manager).
 		// Without the predicate, each status write would cause the next step at once, whatever RetryAfter says.
 		For(&Machine{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WatchesMetadata(&corev1.Secret{}, handler.EnqueueRequestsFromMapFunc(awaitingSecret(manager.GetCache()))).
+		WatchesRawSource(changedVMs).
 		WithOptions(controller.Options{MaxConcurrentReconciles: 4}).
 		Complete(r)
 }
@@ -64,8 +69,14 @@ func awaitingSecret(cache client.Reader) handler.MapFunc {
 }
 
 // Reconcile takes one step. It returns only Kubernetes' errors: Proxmox's go into the condition, and come with a delay.
-func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	m := &Machine{}
+func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (_ ctrl.Result, err error) {
+	m, name := &Machine{}, vmName(request.NamespacedName)
+	_, idle := r.idle.Swap(name, true)
+	defer func() {
+		if err != nil || !meta.IsStatusConditionTrue(m.Status.Conditions, readyType) || !m.DeletionTimestamp.IsZero() {
+			r.idle.Delete(name)
+		}
+	}()
 	if err := r.kube.Get(ctx, request.NamespacedName, m); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
@@ -77,7 +88,11 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 			return ctrl.Result{}, err
 		}
 	}
-	status, failure := r.vms.Reconcile(ctx, r.spec(m), m.Status.Progress)
+	spec := r.spec(m)
+	if idle && spec.MustExist { // the watch's cache can answer for all but the guest
+		spec.Ready, spec.CloudInit = provision.Readiness{}, nil
+	}
+	status, failure := r.vms.Reconcile(ctx, spec, m.Status.Progress)
 	if status.Phase == provision.PhaseDone && m.Spec.ProviderID == "" {
 		m.Spec.ProviderID = status.VM.ProviderID()
 		if err := r.kube.Update(ctx, m); err != nil {
@@ -101,7 +116,7 @@ func (r *reconciler) destroy(ctx context.Context, m *Machine) (ctrl.Result, erro
 
 func (r *reconciler) spec(m *Machine) provision.Spec {
 	spec := provision.Spec{
-		Name:      provision.UniqueName(m.Name, m.Namespace),
+		Name:      vmName(client.ObjectKeyFromObject(m)),
 		Source:    provision.Template{Name: m.Spec.Template},
 		Cores:     m.Spec.Cores,
 		MemoryMiB: m.Spec.MemoryMiB,
@@ -114,6 +129,9 @@ func (r *reconciler) spec(m *Machine) provision.Spec {
 			Address: guest.AnyFamily, Files: []string{guest.ClusterAPIMarker}, FilesFromCloudInit: true,
 		}},
 		MustExist: m.Spec.ProviderID != "", // another VM would have another provider ID
+	}
+	if m.Spec.ReadyWhen == cloudInitDone {
+		spec.Ready.Conditions = guest.Conditions{Address: guest.AnyFamily, CloudInit: true}
 	}
 	if group := m.Spec.SpreadGroup; group != "" {
 		spec.Placement = placement.Rules{Group: provision.UniqueName(group, m.Namespace), Affinity: placement.HardAntiAffinity}
@@ -139,43 +157,17 @@ func (r *reconciler) report(ctx context.Context, m *Machine, status provision.St
 	if ref := status.VM.Ref; ref.ID != 0 { // a step that only polls a task sees no VM
 		m.Status.Node, m.Status.VMID = ref.Node, ref.ID
 	}
-	if status.Phase == provision.PhaseDone {
+	if len(status.VM.Addresses) > 0 { // a step that does not ask the guest leaves the last ones
 		m.Status.Addresses = nil
 		for _, address := range status.VM.Addresses {
 			m.Status.Addresses = append(m.Status.Addresses, MachineAddress{Type: "InternalIP", Address: address.String()})
 		}
 	}
-	meta.SetStatusCondition(&m.Status.Conditions, readyCondition(m, status, failure))
+	setConditions(m, status, failure)
 	if !equality.Semantic.DeepEqual(before.Status, m.Status) {
 		if err := r.kube.Status().Patch(ctx, m, client.MergeFrom(before)); err != nil {
 			return ctrl.Result{}, client.IgnoreNotFound(err)
 		}
 	}
-	return ctrl.Result{RequeueAfter: cmp.Or(status.RetryAfter, recheck)}, nil
-}
-
-func readyCondition(m *Machine, status provision.Status, failure error) metav1.Condition {
-	c := metav1.Condition{Type: "Ready", Status: metav1.ConditionFalse, Message: status.Message, ObservedGeneration: m.Generation}
-	if failure != nil {
-		c.Message = failure.Error() // it names a failed module, but holds nothing that the guest printed
-	}
-	switch {
-	case errors.Is(failure, errNoBootstrapData):
-		c.Reason = "WaitingForBootstrapData"
-	case errors.Is(failure, guest.ErrFailed):
-		c.Reason = "BootstrapFailed"
-	case errors.Is(failure, proxmox.ErrVMGone):
-		c.Reason = "VMGone"
-	case provision.IsPermanent(failure):
-		c.Reason = "Failed"
-	case failure != nil:
-		c.Reason = "Retrying"
-	case !m.DeletionTimestamp.IsZero():
-		c.Reason = "Deleting"
-	case status.Phase != provision.PhaseDone:
-		c.Reason = "Provisioning"
-	default:
-		c.Status, c.Reason = metav1.ConditionTrue, "Ready"
-	}
-	return c
+	return ctrl.Result{RequeueAfter: cmp.Or(status.RetryAfter, r.resync)}, nil
 }

@@ -1,62 +1,27 @@
 package main
 
 import (
-	"context"
 	"fmt"
-	"log"
-	"os"
-	"sync"
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/rest"
-	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/envtest"
 
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/guest"
-	"github.com/pvekit/pvekit/proxmox/provision"
 	"github.com/pvekit/pvekit/proxmox/proxmoxtest"
 )
 
 const (
-	patience, poll = 2 * time.Minute, 100 * time.Millisecond
-	bootstrap      = "#cloud-config\nruncmd: [kubeadm join --token abcdef.0123456789abcdef]\n"
+	timeout, poll = 2 * time.Minute, 100 * time.Millisecond
+	bootstrap     = "#cloud-config\nruncmd: [kubeadm join --token abcdef.0123456789abcdef]\n"
 )
-
-var apiServer *rest.Config // nil without the programs
-
-func TestMain(m *testing.M) {
-	ctrl.SetLogger(logr.Discard())
-	if os.Getenv("KUBEBUILDER_ASSETS") != "" {
-		env := &envtest.Environment{
-			CRDDirectoryPaths: []string{"config/crd.yaml"}, ErrorIfCRDPathMissing: true, UseExistingCluster: new(false),
-			CRDInstallOptions:        envtest.CRDInstallOptions{MaxTime: patience},
-			ControlPlaneStartTimeout: patience, ControlPlaneStopTimeout: patience,
-		}
-		// Otherwise the API server needs a default route, to find an address of its own.
-		env.ControlPlane.GetAPIServer().Configure().Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
-		var err error
-		if apiServer, err = env.Start(); err != nil {
-			log.Fatal(err, env.Stop())
-		}
-		defer func() {
-			if err := env.Stop(); err != nil {
-				log.Fatal(err)
-			}
-		}()
-	}
-	m.Run()
-}
 
 // world is a simulated Proxmox cluster, and the namespaces of one test on the shared API server.
 type world struct {
@@ -67,14 +32,19 @@ type world struct {
 	volumes    []proxmoxtest.Volume // at the start
 }
 
+// newWorld has guests that write the marker of Cluster API.
 func newWorld(t *testing.T) *world {
+	config := proxmoxtest.Demo()
+	config.Timing.Ping = 100 * time.Millisecond
+	config.Guests = []proxmoxtest.GuestScript{{Boots: []proxmoxtest.Guest{{Files: map[string]string{guest.ClusterAPIMarker: ""}}}}}
+	return newWorldOf(t, config)
+}
+
+func newWorldOf(t *testing.T, config proxmoxtest.Config) *world {
 	if apiServer == nil {
 		t.Skip("KUBEBUILDER_ASSETS must name a folder with kube-apiserver and etcd; .ci/setup/envtest.sh makes one")
 	}
 	t.Parallel()
-	config := proxmoxtest.Demo()
-	config.Timing.Ping = 100 * time.Millisecond
-	config.Guests = []proxmoxtest.GuestScript{{Boots: []proxmoxtest.Guest{{Files: map[string]string{guest.ClusterAPIMarker: ""}}}}}
 	pve, err := proxmoxtest.Start(config)
 	require.NoError(t, err)
 	t.Cleanup(pve.Close)
@@ -96,38 +66,6 @@ func (w *world) proxmox() *proxmox.Client {
 	pve, err := proxmox.NewClient(w.pve.URL(), proxmox.WithToken(w.pve.Token()), proxmox.WithCA(w.pve.CAPEM()))
 	require.NoError(w, err)
 	return pve
-}
-
-// startManager shares nothing with an earlier manager, as if it were another process.
-func (w *world) startManager() (stop func()) {
-	var options ctrl.Options
-	options.Controller.SkipNameValidation = new(true)
-	options.Cache.DefaultNamespaces = map[string]cache.Config{w.namespaces[0]: {}, w.namespaces[1]: {}}
-	manager, err := newManager(apiServer, options, provision.New(w.proxmox(), "test"))
-	require.NoError(w, err)
-
-	ctx, cancel := context.WithCancel(w.Context())
-	var running sync.WaitGroup
-	running.Go(func() { assert.NoError(w, manager.Start(ctx)) })
-	stop = func() { cancel(); running.Wait() }
-	w.Cleanup(stop)
-	return stop
-}
-
-// runManagerUntil stops a manager when Proxmox has acted on such a request, and before the reply arrives.
-func (w *world) runManagerUntil(method, path string) {
-	reached, stopped := make(chan struct{}), make(chan struct{})
-	defer close(stopped)
-	w.pve.AddFault(proxmoxtest.Fault{Method: method, Path: path, Nth: 1, After: true, Hook: func(proxmoxtest.Request) {
-		close(reached)
-		<-stopped
-	}})
-	defer w.startManager()()
-	select {
-	case <-reached:
-	case <-time.After(patience):
-		w.Fatalf("the manager never sent %s %s", method, path)
-	}
 }
 
 func (w *world) create(object client.Object) {
@@ -174,9 +112,16 @@ func (w *world) await(m *Machine, reason string) (ready metav1.Condition) {
 		require.Equal(t, reason, c.Reason, c.Message)
 		require.Equal(t, now.Generation, c.ObservedGeneration)
 		*m, ready = now, *c
-	}, patience, poll)
+	}, timeout, poll)
 	assert.Equal(w, reason == "Ready", ready.Status == metav1.ConditionTrue)
 	return ready
+}
+
+// cause is the reason that the provisioner gave.
+func (w *world) cause(m *Machine) string {
+	c := meta.FindStatusCondition(m.Status.Conditions, "Provisioned")
+	require.NotNil(w, c)
+	return c.Reason
 }
 
 func (w *world) vm(m *Machine) proxmoxtest.VM {
@@ -208,7 +153,7 @@ func (w *world) awaitNothingLeft() {
 			var machines MachineList
 			require.NoError(t, w.kube.List(w.Context(), &machines, client.InNamespace(namespace)))
 			require.Empty(t, machines.Items)
-		}, patience, poll)
+		}, timeout, poll)
 	}
 	assert.Len(w, w.pve.VMs(), 1, "only the template")
 	assert.Equal(w, w.volumes, w.pve.Volumes())

@@ -10,6 +10,7 @@ package main
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
@@ -32,7 +33,10 @@ import (
 
 const owner = "pvekit-image-example"
 
-type options struct{ url, checksum, format, storage, bridge string }
+type options struct {
+	url, checksum, format, storage, bridge string
+	json                                   bool
+}
 
 func main() {
 	var o options
@@ -41,10 +45,11 @@ func main() {
 	flag.StringVar(&o.format, "format", "", "qcow2, raw or vmdk, if the extension of a plain image does not say")
 	flag.StringVar(&o.storage, "storage", "", "the storage for the template's disk (default: any)")
 	flag.StringVar(&o.bridge, "bridge", "vmbr0", "the bridge for its NIC")
+	flag.BoolVar(&o.json, "json", false, "print the VM as JSON, and the progress on standard error")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
-	err := run(ctx, o, os.Stdout)
+	err := run(ctx, o, os.Stdout, os.Stderr)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -52,7 +57,11 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, o options, out io.Writer) error {
+func run(ctx context.Context, o options, stdout, stderr io.Writer) error {
+	out := stdout
+	if o.json {
+		out = stderr
+	}
 	client, disconnect, err := connect(&o, out)
 	if err != nil {
 		return err
@@ -87,7 +96,18 @@ func run(ctx context.Context, o options, out io.Writer) error {
 		return err
 	}
 	fmt.Fprintf(out, "%s is up at %s, from the template %d\n", vm.Ref, vm.Addresses[0], template.Ref.ID)
+	if o.json {
+		return json.NewEncoder(stdout).Encode([]row{{vm.Name, vm.Ref.Node, vm.Ref.ID, true}})
+	}
 	return nil
+}
+
+// row is as in examples/provision.
+type row struct {
+	Name  string `json:"name"`
+	Node  string `json:"node"`
+	VMID  int    `json:"vmid"`
+	Ready bool   `json:"ready"`
 }
 
 func isPacked(address string) bool {

@@ -5,6 +5,7 @@ import (
 	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"testing"
@@ -19,7 +20,7 @@ import (
 func TestAnImageBecomesATemplateAndThenAVM(t *testing.T) {
 	t.Setenv("PROXMOX_URL", "")
 	var out bytes.Buffer
-	require.NoError(t, run(t.Context(), options{bridge: "vmbr0"}, &out))
+	require.NoError(t, run(t.Context(), options{bridge: "vmbr0"}, &out, io.Discard))
 	assert.Regexp(t, `(?s)download debian-13.qcow2.*image-base: is a template.*grow to 20G.*VM \d+ on pve\d is up at \S+, from`, out.String())
 }
 
@@ -34,8 +35,11 @@ func TestTheProgramFetchesAPackedImageItself(t *testing.T) {
 	defer server.Close()
 
 	o := options{url: server.URL + "/os.qcow2.gz?mirror=1", checksum: fmt.Sprintf("%x", sha256.Sum256(nil)), bridge: "vmbr0"}
-	require.ErrorIs(t, run(t.Context(), o, &out), templates.ErrBadImage)
+	require.ErrorIs(t, run(t.Context(), o, &out, io.Discard), templates.ErrBadImage)
 	o.checksum = fmt.Sprintf("%x", sha256.Sum256(packed.Bytes()))
-	require.NoError(t, run(t.Context(), o, &out))
+	o.json = true
+	var result bytes.Buffer
+	require.NoError(t, run(t.Context(), o, &result, &out))
 	assert.Regexp(t, `(?s)image-base: read.*is a template.*VM \d+ on pve\d is up at \S+, from`, out.String())
+	assert.Regexp(t, `^\[{"name":"image-vm","node":"pve\d","vmid":\d+,"ready":true}]\n$`, result.String())
 }

@@ -1,4 +1,4 @@
-// Command preflight prints all that would keep a VM from coming up, and writes nothing. It exits with 1 if there is
+// Command preflight prints what the dry run of a VM finds, and writes nothing. It exits with 1 if there is
 // anything worse than a warning.
 //
 // With PROXMOX_URL unset, it shows a faulty spec and a read-only token on a built-in simulator.

@@ -1,6 +1,7 @@
 // Simulator serves a simulated Proxmox VE cluster of four nodes on loopback until it is interrupted.
 //
-// It prints the PROXMOX_* variables with which a client reaches the cluster, and then an empty line.
+// It prints the PROXMOX_* variables with which a client reaches the cluster, and then an empty line. It serves
+// containers too: fetch a template from the appliance index to "local", and put the volumes on "local-lvm".
 package main
 
 import (

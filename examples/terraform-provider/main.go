@@ -1,18 +1,20 @@
-// Terraform-provider is a provider for OpenTofu and Terraform 1.11 or later, with one resource, pvekit_vm.
-// It connects as the PROXMOX_* variables say. See docs/embedding.md.
+// Terraform-provider is a provider for OpenTofu and Terraform 1.11 or later, with the resources pvekit_vm and
+// pvekit_volume. It connects as the PROXMOX_* variables say. See docs/embedding.md.
 package main
 
 import (
 	"context"
+	"fmt"
 	"log"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/provider"
 	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/providerserver"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/types"
 	"github.com/hashicorp/terraform-plugin-log/tflog"
 
 	"github.com/pvekit/pvekit/proxmox"
@@ -57,8 +59,17 @@ func (c *cluster) Configure(ctx context.Context, req provider.ConfigureRequest, 
 		resp.Diagnostics.AddError("Cannot connect to Proxmox", err.Error())
 		return
 	}
-	c.owner, c.client = strings.ToLower(strings.TrimSpace(owner)), client
+	c.owner, c.client = normalised(owner), client
 	c.provisioner = provision.New(client, owner, provision.WithEvents(logEvent))
+}
+
+// checkOwner refuses a state of another owner. Each of its resources would look gone, and be made a second time.
+func (c *cluster) checkOwner(name, owner types.String) (diags diag.Diagnostics) {
+	if !owner.IsNull() && owner.ValueString() != c.owner {
+		diags.AddError("The provider's owner has changed",
+			fmt.Sprintf("%s belongs to %s, not %q: put the owner back.", name.ValueString(), owner, c.owner))
+	}
+	return diags
 }
 
 func logEvent(ctx context.Context, e provision.Event) {
@@ -70,7 +81,10 @@ func logEvent(ctx context.Context, e provision.Event) {
 }
 
 func (c *cluster) Resources(context.Context) []func() resource.Resource {
-	return []func() resource.Resource{func() resource.Resource { return vmResource{c} }}
+	return []func() resource.Resource{
+		func() resource.Resource { return vmResource{c} },
+		func() resource.Resource { return volumeResource{c} },
+	}
 }
 
 func (*cluster) DataSources(context.Context) []func() datasource.DataSource { return nil }

@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -41,6 +43,13 @@ func TestLifeCycleOfTheSample(t *testing.T) {
 		nodes[vm.Node] = true
 	}
 	require.Len(t, nodes, 3)
+	w.requireEmptyPlan()
+
+	t.Log("a state from before there were volumes")
+	state := w.read("terraform.tfstate")
+	older := regexp.MustCompile(`,\s*"volumes":\s*null`).ReplaceAllString(state, "")
+	require.NotEqual(t, state, older)
+	w.write("terraform.tfstate", older)
 	w.requireEmptyPlan()
 
 	t.Log("grow in place")
@@ -100,11 +109,11 @@ func TestSpellingIsNoChange(t *testing.T) {
 	require.Contains(t, w.vm("web").Config["scsi1"], "local-lvm:")
 	w.requireEmptyPlan()
 
-	w.configure(named, debian, `node = "pve3"`, `cores = 1`, `disks = { scsi0 = { size = "3G" } }`)
-	require.Contains(t, w.requireEmptyPlan(), "web stays on pve2")
+	w.configure(named, debian, `node = "pve2"`, `cores = 1`, `disks = { scsi0 = { size = "3G" } }`)
+	w.requireEmptyPlan()
 }
 
-func TestDriftIsSeenAndMended(t *testing.T) {
+func TestDriftIsSeenAndCorrected(t *testing.T) {
 	w := newWorkspace(t)
 	w.configure(named, debian, `cores = 2`, `memory_mib = 2048`)
 	w.apply()
@@ -148,12 +157,14 @@ func TestVMThatCannotBeSeenIsNotTakenForDeleted(t *testing.T) {
 func TestFailedCreateIsRecorded(t *testing.T) {
 	w := newWorkspace(t)
 	w.configure(named, debian, userData, `disks = { boot = { size = "30G" } }`)
-	mend := w.sim.AddFault(proxmoxtest.Fault{Path: "/nodes/*/qemu/*/status/start", FailTask: "QEMU exited with code 1"})
-	require.Contains(t, w.fail("apply", "-auto-approve"), "QEMU exited with code 1")
+	removeFault := w.sim.AddFault(proxmoxtest.Fault{ // a failure of unknown cause would be tried again for two minutes
+		Path: "/nodes/*/qemu/*/status/start", Status: http.StatusForbidden, Message: "Permission check failed (/vms, VM.PowerMgmt)",
+	})
+	require.Contains(t, w.fail("apply", "-auto-approve"), "VM.PowerMgmt")
 	require.Equal(t, "tainted", w.state()[0].Status)
 	require.Equal(t, w.vm("web").VMID, w.state()[0].Attributes.VMID)
 
-	mend()
+	removeFault()
 	w.configure(named, debian, userData, `disks = { boot = { size = "20G" } }`) // no shrink, since the VM is replaced
 	require.Contains(t, w.apply(), "1 added, 0 changed, 1 destroyed")
 	require.True(t, w.vm("web").Running)
@@ -237,10 +248,24 @@ func TestHandMadeVMIsAdoptedOnlyByImport(t *testing.T) {
 	w.sim.RefreshStatistics()
 	w.configure(named, debian, userData, `cores = 1`, `memory_mib = 512`, `disks = { boot = { size = "8G" } }`)
 	require.Contains(t, w.fail("plan"), "no owner mark")
+	w.requireNoWrites(func() {
+		require.Contains(t, w.fail("import", "pvekit_vm.web", "web:9000"), `is named "debian-13", not "web"`)
+	})
 	w.run("import", "pvekit_vm.web", "web:200")
 	w.requireEmptyPlan()
 
 	w.configure(named, debian, userData, `disks = { boot = { size = "9G" } }`) // its guest has no address to wait for
 	require.Contains(t, w.apply(), "0 added, 1 changed, 0 destroyed")
 	require.Contains(t, w.vm("web").Config["scsi0"], "size=9G")
+}
+
+func TestImportOfAVMUnderAnotherName(t *testing.T) {
+	w := newWorkspace(t)
+	require.NoError(t, w.sim.AddVM(proxmoxtest.VM{VMID: 200, Node: "pve2", Running: true, Config: map[string]string{
+		"name": "legacy", "scsi0": "ceph:8", "net0": "virtio,bridge=vmbr0", "agent": "1",
+	}}))
+	w.configure(named, debian)
+	w.run("import", "pvekit_vm.web", "web:200:legacy")
+	require.Contains(t, w.apply(), "0 added, 1 changed, 0 destroyed")
+	require.Equal(t, 200, w.vm("web").VMID)
 }

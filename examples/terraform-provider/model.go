@@ -26,6 +26,7 @@ type model struct {
 	Cores     types.Int64  `tfsdk:"cores"`
 	MemoryMiB types.Int64  `tfsdk:"memory_mib"`
 	Disks     types.Map    `tfsdk:"disks"`
+	Volumes   types.Map    `tfsdk:"volumes"`
 	UserData  types.String `tfsdk:"user_data"`
 
 	Owner     types.String `tfsdk:"owner"`
@@ -43,7 +44,7 @@ func (vmResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *reso
 		"template": schema.StringAttribute{Required: true, Description: "The name of the template to clone."},
 		"node": schema.StringAttribute{
 			Optional: true, Computed: true,
-			Description: "Where a new VM goes; unset, any node with room. Afterwards, where it is. It is never moved.",
+			Description: "A VM that is elsewhere is moved here. Unset, a new VM goes to any node with room, and is never moved.",
 		},
 		"cores":      schema.Int64Attribute{Optional: true, Computed: true, Description: "A change restarts the VM."},
 		"memory_mib": schema.Int64Attribute{Optional: true, Computed: true, Description: "A change may restart the VM."},
@@ -55,6 +56,7 @@ func (vmResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *reso
 				"storage": schema.StringAttribute{Optional: true, Description: "A disk that is elsewhere is moved."},
 			}},
 		},
+		"volumes": volumesAttribute(),
 		// The VM's owner mark holds a fingerprint of its seed, so a change shows without a copy in the state.
 		"user_data": schema.StringAttribute{
 			Optional: true, Sensitive: true, WriteOnly: true, Description: "For cloud-init. A change replaces the VM.",
@@ -67,8 +69,8 @@ func (vmResource) Schema(_ context.Context, _ resource.SchemaRequest, resp *reso
 	}
 }
 
-// spec translates a configuration. What is null or not yet known is unset.
-func (m model) spec() (provision.Spec, error) {
+// spec translates a configuration. What is null or not yet known is unset. A new VM has no prior state.
+func (m model) spec(prior *model) (provision.Spec, error) {
 	spec := provision.Spec{
 		Name:         m.Name.ValueString(),
 		Source:       provision.Template{Name: m.Template.ValueString()},
@@ -95,7 +97,9 @@ func (m model) spec() (provision.Spec, error) {
 		}
 		spec.Disks = append(spec.Disks, disks.Want{Slot: disks.Slot(slot), Size: bytes, Storage: storage.ValueString()})
 	}
-	return spec, nil
+	var err error
+	spec.Volumes, err = m.volumes(prior)
+	return spec, err
 }
 
 func (m model) disk(slot string) (size, storage types.String) {
@@ -110,7 +114,7 @@ func (m model) refreshed(owner string, vm provision.VM) model {
 	m.Owner, m.VMID = types.StringValue(owner), types.Int64Value(int64(vm.Ref.ID))
 	m.Node, m.Status = types.StringValue(vm.Ref.Node), types.StringValue(string(vm.State))
 	m.Cores, m.MemoryMiB = types.Int64Value(int64(vm.Cores)), types.Int64Value(int64(vm.MemoryMiB))
-	m.Disks = m.refreshedDisks(cmp.Or(vm.Config, &proxmox.VMConfig{}).Disks)      // a failed create may have no config
+	m.Disks, m.Volumes = m.refreshedDisks(vm), m.refreshedVolumes(vm)
 	if len(vm.Addresses) > 0 || m.Addresses.IsNull() || m.Addresses.IsUnknown() { // a silent agent leaves the last ones
 		var addresses []attr.Value
 		for _, address := range vm.Addresses {
@@ -121,11 +125,14 @@ func (m model) refreshed(owner string, vm provision.VM) model {
 	return m
 }
 
-// refreshedDisks reads the disks that m names, or all if it has no map yet. A size keeps its spelling while it is right.
-func (m model) refreshedDisks(have disks.Set) types.Map {
+// refreshedDisks reads the disks that m names, or all the VM's own if it has no map yet. A size keeps its spelling
+// while it is right.
+func (m model) refreshedDisks(vm provision.VM) types.Map {
+	have := cmp.Or(vm.Config, &proxmox.VMConfig{}).Disks // a failed create may have no config
+	volumes := slices.Collect(maps.Values(vm.Volumes))
 	slots, all := slices.Collect(maps.Keys(m.Disks.Elements())), m.Disks.IsNull() || m.Disks.IsUnknown()
 	for drive := range have.All() {
-		if all && drive.IsDisk() && drive.Slot().Bus() != disks.Unused {
+		if all && drive.IsDisk() && drive.Slot().Bus() != disks.Unused && !slices.Contains(volumes, disks.VolumeID(drive.File())) {
 			slots = append(slots, drive.Slot().String())
 		}
 	}

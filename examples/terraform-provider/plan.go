@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/path"
@@ -28,7 +28,7 @@ func (r vmResource) ModifyPlan(ctx context.Context, req resource.ModifyPlanReque
 	if resp.Diagnostics.HasError() {
 		return
 	}
-	spec, err := config.spec()
+	spec, err := config.spec(state)
 	switch {
 	case err != nil:
 	case state == nil:
@@ -52,6 +52,11 @@ func (r vmResource) planCreate(ctx context.Context, config model, spec provision
 		return nil // Terraform plans again when they are known
 	}
 	_, err := r.provisioner.PlanNew(ctx, spec)
+	if errors.Is(err, provision.ErrVolumeInUse) { // a rename looks like this: the VM that has it is destroyed first
+		resp.Diagnostics.AddWarning(spec.Name+" needs a volume that is in use", "The apply fails unless it frees the volume first: "+err.Error())
+		spec.Volumes = nil
+		_, err = r.provisioner.PlanNew(ctx, spec)
+	}
 	return err
 }
 
@@ -80,23 +85,48 @@ func (r vmResource) planUpdate(
 	case changes.Impact() == provision.NeedsRestart:
 		resp.Diagnostics.AddWarning(spec.Name+" will be restarted", changes.String())
 	}
-	if len(spec.Placement.Nodes) > 0 && !sameName(config.Node, state.Node) {
-		resp.Diagnostics.AddWarning(fmt.Sprintf("%s stays on %s", spec.Name, state.Node.ValueString()),
-			"node only says where a new VM goes. To move this one, migrate it in Proxmox.")
+	moves := config.movesFrom(state)
+	if moves {
+		if err := r.planMove(ctx, spec, state, config.Node.ValueString(), resp); err != nil {
+			return err
+		}
 	}
 	// The prior value of an attribute is a valid plan for it. That covers spelling, rounding and a fresh import.
 	planned := state
-	if len(changes) > 0 || !allKnown {
+	if len(changes) > 0 || moves || !allKnown || !config.Volumes.Equal(state.Volumes) {
 		planned = state.updatedTo(config)
 	}
 	resp.Diagnostics.Append(resp.Plan.Set(ctx, planned)...)
 	return nil
 }
 
-// updatedTo is the plan for an update in place. What it does not change stays known, lest it ripple into other resources.
+// movesFrom reports a configuration that names another node than the VM is on.
+func (m model) movesFrom(state model) bool {
+	return m.Node.ValueString() != "" && !sameName(m.Node, state.Node)
+}
+
+func (r vmResource) planMove(ctx context.Context, spec provision.Spec, state model, node string, resp *resource.ModifyPlanResponse) error {
+	changes, err := r.provisioner.PlanMove(ctx, spec, node, provision.MoveOptions{})
+	if err != nil {
+		return fmt.Errorf("%w\n\nTo leave it on %s, name that node, or add node to ignore_changes", err, state.Node.ValueString())
+	}
+	summary := fmt.Sprintf("%s will be moved from %s to %s", spec.Name, state.Node.ValueString(), node)
+	if changes.Impact() == provision.NeedsRestart {
+		summary += ", and restarted"
+	}
+	resp.Diagnostics.AddWarning(summary, changes.String())
+	return nil
+}
+
+// updatedTo is the plan for an update in place. What it does not change stays known,
+// so that other resources do not change too.
 func (m model) updatedTo(config model) model {
 	m.Name, m.Template, m.Disks = config.Name, config.Template, configured(config.Disks, m.Disks)
 	m.Cores, m.MemoryMiB = configured(config.Cores, m.Cores), configured(config.MemoryMiB, m.MemoryMiB)
+	m.Volumes = config.Volumes
+	if config.Node.IsUnknown() || config.movesFrom(m) {
+		m.Node = config.Node
+	}
 	if m.Status.ValueString() != string(proxmox.VMRunning) {
 		m.Addresses = types.ListUnknown(types.StringType)
 	}
@@ -112,5 +142,5 @@ func configured[T attr.Value](value, otherwise T) T {
 }
 
 func sameName(a, b types.String) bool {
-	return strings.EqualFold(strings.TrimSpace(a.ValueString()), strings.TrimSpace(b.ValueString()))
+	return normalised(a.ValueString()) == normalised(b.ValueString())
 }

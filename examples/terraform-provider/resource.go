@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,11 @@ import (
 	"github.com/pvekit/pvekit/proxmox/provision"
 )
 
-// timeout bounds an apply, since Terraform sets no deadline.
-const timeout = 30 * time.Minute
+// Terraform sets no deadline.
+const (
+	timeout     = 30 * time.Minute
+	moveTimeout = 12 * time.Hour // a move copies the local disks
+)
 
 // vmResource is pvekit_vm.
 type vmResource struct{ *cluster }
@@ -44,33 +48,40 @@ func (r vmResource) Create(ctx context.Context, req resource.CreateRequest, resp
 		resp.Diagnostics.AddError("Cannot create the VM", err.Error())
 	default:
 		// Also after a failure: the resource is then tainted, and the next apply or destroy clears away what was made.
-		if state := r.ensure(ctx, req.Config, req.Plan, &resp.Diagnostics); state != nil {
+		if state := r.ensure(ctx, req.Config, req.Plan, nil, &resp.Diagnostics); state != nil {
 			resp.Diagnostics.Append(resp.State.Set(ctx, state)...)
 		}
 	}
 }
 
 func (r vmResource) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	if state := r.ensure(ctx, req.Config, req.Plan, &resp.Diagnostics); !resp.Diagnostics.HasError() {
+	prior := r.prior(ctx, req.State, &resp.Diagnostics)
+	if state := r.ensure(ctx, req.Config, req.Plan, &prior, &resp.Diagnostics); !resp.Diagnostics.HasError() {
 		resp.Diagnostics.Append(resp.State.Set(ctx, state)...)
 	}
 }
 
-// ensure returns the new state, or nil if nothing was tried. The spec comes from the configuration, since the plan has
-// no user-data, and has values for what the user left unset.
-func (r vmResource) ensure(ctx context.Context, config tfsdk.Config, plan tfsdk.Plan, diags *diag.Diagnostics) *model {
+// ensure returns the new state, or nil if Ensure was not reached. The spec comes from the configuration, since the plan
+// has no user-data, and has values for what the user left unset.
+func (r vmResource) ensure(ctx context.Context, config tfsdk.Config, plan tfsdk.Plan, prior *model, diags *diag.Diagnostics) *model {
 	var wanted, planned model
 	diags.Append(config.Get(ctx, &wanted)...)
 	diags.Append(plan.Get(ctx, &planned)...)
-	spec, err := wanted.spec()
+	spec, err := wanted.spec(prior)
 	if err != nil {
 		diags.AddError("Invalid VM", err.Error())
 	}
 	if diags.HasError() {
 		return nil
 	}
+	if prior != nil && wanted.movesFrom(*prior) { // first, since the plan checked the move with the VM as it is
+		if err := r.move(ctx, spec, wanted.Node.ValueString()); err != nil {
+			diags.AddError("Cannot move the VM", err.Error())
+			return nil
+		}
+	}
 	if !planned.Addresses.IsUnknown() {
-		spec.Ready = provision.Readiness{} // a VM that was running can be changed although its guest is unwell
+		spec.Ready = provision.Readiness{} // a VM that was running can be changed although its guest is not ready
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
@@ -79,6 +90,13 @@ func (r vmResource) ensure(ctx context.Context, config tfsdk.Config, plan tfsdk.
 		diags.AddError("Cannot provision the VM", err.Error())
 	}
 	return new(planned.completed(planned.refreshed(r.owner, vm)))
+}
+
+func (r vmResource) move(ctx context.Context, spec provision.Spec, node string) error {
+	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
+	defer cancel()
+	_, err := r.provisioner.Move(ctx, spec, node, provision.MoveOptions{})
+	return err
 }
 
 func (r vmResource) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
@@ -107,32 +125,37 @@ func (r vmResource) Delete(ctx context.Context, req resource.DeleteRequest, resp
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if err := r.provisioner.Destroy(ctx, provision.Spec{Name: state.Name.ValueString()}); err != nil {
+	// A volume outlives the VM, so the guest gets to write out what it has buffered.
+	spec := provision.Spec{Name: state.Name.ValueString(), Shutdown: provision.Shutdown{BeforeDestroy: true}}
+	if err := r.provisioner.Destroy(ctx, spec); err != nil {
 		resp.Diagnostics.AddError("Cannot destroy the VM", err.Error())
 	}
 }
 
-// prior reads the state. Under another owner every VM would look gone, and be made a second time.
 func (r vmResource) prior(ctx context.Context, from tfsdk.State, diags *diag.Diagnostics) (state model) {
 	diags.Append(from.Get(ctx, &state)...)
-	if !state.Owner.IsNull() && state.Owner.ValueString() != r.owner {
-		diags.AddError("The provider's owner has changed",
-			fmt.Sprintf("%s belongs to %s, not %q: put the owner back.", state.Name.ValueString(), state.Owner, r.owner))
-	}
+	diags.Append(r.checkOwner(state.Name, state.Owner)...)
 	return state
 }
 
+// takeOver checks the VM's name, since a VMID that was noted earlier may be another VM's by now.
+func (r vmResource) takeOver(ctx context.Context, name, where string) error {
+	id, current, _ := strings.Cut(where, ":")
+	vmid, err := strconv.Atoi(strings.TrimSpace(id))
+	if err != nil {
+		return fmt.Errorf("%q is not a VMID", id)
+	}
+	_, err = r.provisioner.TakeOver(ctx, name, provision.Adoption{VMID: vmid, Name: cmp.Or(current, name), State: provision.AdoptedReady})
+	return err
+}
+
 // ImportState takes the name of one of the owner's VMs. Given "name:vmid", it first adopts a VM that was made by hand,
-// which writes the owner mark, even during a plan.
+// which writes the owner mark, even during a plan. If that VM has another name now, the ID is "name:vmid:current-name".
 func (r vmResource) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
-	name, id, adopt := strings.Cut(req.ID, ":")
+	name, where, adopt := strings.Cut(req.ID, ":")
 	if adopt {
-		vmid, err := strconv.Atoi(strings.TrimSpace(id))
-		if err == nil {
-			_, err = r.provisioner.Adopt(ctx, name, vmid)
-		}
-		if err != nil {
-			resp.Diagnostics.AddError(`Cannot adopt the VM by "name:vmid"`, err.Error())
+		if err := r.takeOver(ctx, name, where); err != nil {
+			resp.Diagnostics.AddError(`Cannot adopt the VM by "name:vmid" or "name:vmid:current-name"`, err.Error())
 			return
 		}
 	}

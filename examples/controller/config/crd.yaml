@@ -13,6 +13,7 @@ spec:
       subresources: {status: {}}
       additionalPrinterColumns:
         - {name: State, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
+        - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Provisioned")].reason', priority: 1}
         - {name: Node, type: string, jsonPath: .status.node}
         - {name: VMID, type: integer, jsonPath: .status.vmid}
         - {name: Address, type: string, jsonPath: '.status.addresses[0].address'}
@@ -45,13 +46,20 @@ spec:
                   maximum: 1048576
                 dataSecretName:
                   description: >-
-                    A Secret in this namespace whose key "value" holds the bootstrap data. That must end by writing
-                    /run/cluster-api/bootstrap-success.complete. It is not read once the VM has been started.
+                    A Secret in this namespace whose key "value" holds the bootstrap data. It is not read once the VM
+                    has been started.
                   type: string
                   minLength: 1
                 spreadGroup:
                   description: No two machines of a namespace with the same group are put on one node.
                   type: string
+                readyWhen:
+                  description: >-
+                    What the first boot must reach, besides an address. Unset, it is BootstrapMarker: the bootstrap data has
+                    written /run/cluster-api/bootstrap-success.complete, as Cluster API's does. CloudInitDone asks only that
+                    cloud-init has finished without an error.
+                  type: string
+                  enum: [BootstrapMarker, CloudInitDone]
                 providerID:
                   description: Set by the controller when the machine first becomes ready.
                   type: string

@@ -5,8 +5,7 @@ metadata:
 stringData:
   value: |
     #cloud-config
-    runcmd:
-      - mkdir -p /run/cluster-api && touch /run/cluster-api/bootstrap-success.complete
+    packages: [nginx]
 ---
 apiVersion: pvekit.example.com/v1alpha1
 kind: Machine
@@ -19,3 +18,4 @@ spec:
   diskGiB: 20
   dataSecretName: demo-bootstrap
   spreadGroup: control-plane
+  readyWhen: CloudInitDone # leave this out for the bootstrap data of Cluster API, which writes a marker
