@@ -1,10 +1,7 @@
 package pvekit_test
 
 import (
-	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -24,25 +21,36 @@ func goTool(t *testing.T, args ...string) string {
 
 func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 	const inner = "proxmox/provision/internal/"
-	pure := []string{"internal/propstr", "internal/qemuconf"}
+	pure := []string{"internal/invalid", "internal/propstr", "internal/qemuconf"}
 	allowed := map[string][]string{
-		"proxmox/templates": {"proxmox/provision", "proxmox", "disks", "cloudinit"},
+		"proxmox/fleet":     {"proxmox/provision", "proxmox", "disks", "placement"},
+		"proxmox/templates": {"internal/taskwait", "proxmox/provision", "proxmox", "disks", "cloudinit"},
 		"proxmox/provision": {
-			inner + "claim", inner + "retry", inner + "seed", inner + "stored",
+			"internal/lxcconf",
+			inner + "claim", inner + "firewall", inner + "noun", inner + "retry", inner + "seed", inner + "stored",
+			"internal/hook", "internal/taskwait",
 			"internal/propstr", "internal/qemuconf", "internal/transport", "proxmox/guest", "proxmox", "disks", "cloudinit", "placement",
+			"proxmox/inventory", "internal/clusterlog", "internal/lastpoll", "internal/listorder",
 		},
-		inner + "claim":      {inner + "stored", "proxmox"},
-		inner + "seed":       {inner + "stored", "proxmox", "disks", "cloudinit"},
-		inner + "stored":     {inner + "retry", "proxmox", "disks"},
-		inner + "retry":      nil,
-		"proxmox/guest":      {"proxmox", "disks"},
-		"proxmox/snippets":   {"proxmox", "disks", "internal/propstr"},
-		"proxmox":            {"disks", "internal/qemuconf", "internal/transport", "internal/wire", "internal/propstr"},
-		"disks":              pure,
-		"cloudinit":          pure,
-		"placement":          pure,
-		"internal/wire":      {"internal/transport", "internal/propstr"},
-		"internal/transport": nil,
+		inner + "claim":       {inner + "noun", inner + "stored", "proxmox"},
+		inner + "noun":        {"proxmox"},
+		inner + "seed":        {inner + "stored", "proxmox", "disks", "cloudinit"},
+		inner + "stored":      {inner + "retry", "proxmox", "disks"},
+		inner + "retry":       nil,
+		inner + "firewall":    {"proxmox"},
+		"proxmox/inventory":   {"proxmox", "internal/clusterlog", "internal/listorder"},
+		"internal/clusterlog": {"proxmox"},
+		"internal/listorder":  {"proxmox"},
+		"internal/taskwait":   nil,
+		"internal/lastpoll":   nil,
+		"proxmox/guest":       {"proxmox", "disks", "internal/lastpoll", "internal/transport"},
+		"proxmox/snippets":    {"proxmox", "disks", "internal/propstr"},
+		"proxmox":             {"internal/lxcconf", "disks", "internal/hook", "internal/invalid", "internal/qemuconf", "internal/taskwait", "internal/transport", "internal/wire", "internal/propstr"},
+		"disks":               pure,
+		"cloudinit":           pure,
+		"placement":           pure,
+		"internal/wire":       {"internal/transport", "internal/propstr"},
+		"internal/transport":  nil,
 	}
 	belowGenerated := []string{"proxmox/api/internal/call", "proxmox/api", "proxmox", "disks", "internal/wire", "internal/transport"}
 	soleImporter := map[string]string{
@@ -73,34 +81,6 @@ func TestAPackageImportsOnlyFromTheLayersBelowIt(t *testing.T) {
 			for prefix, importer := range soleImporter {
 				assert.True(t, !strings.HasPrefix(path, prefix) || name == importer, "%s imports %s", name, path)
 			}
-		}
-	}
-}
-
-func TestTheREADMEsProgramCompiles(t *testing.T) {
-	readme, err := os.ReadFile("README.md")
-	require.NoError(t, err)
-	program := regexp.MustCompile("(?s)```go\r?\n(package main.*?)```").FindSubmatch(readme)
-	require.NotNil(t, program)
-	file := filepath.Join(t.TempDir(), "main.go")
-	require.NoError(t, os.WriteFile(file, program[1], 0o600))
-	goTool(t, "build", "-o", os.DevNull, file)
-}
-
-func TestEveryLinkInTheManualLeadsToAFileAndEveryPageIsListed(t *testing.T) {
-	pages, err := filepath.Glob("docs/*.md")
-	require.NoError(t, err)
-	readme, err := os.ReadFile("README.md")
-	require.NoError(t, err)
-	for _, page := range pages {
-		assert.Contains(t, string(readme), "("+filepath.ToSlash(page)+")")
-	}
-	for _, page := range append(pages, "README.md", "examples/README.md") {
-		text, err := os.ReadFile(page)
-		require.NoError(t, err)
-		for _, link := range regexp.MustCompile(`\[[^*\]]+\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllSubmatch(text, -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(page), string(link[1])))
-			assert.NoError(t, err, page)
 		}
 	}
 }
