@@ -6,7 +6,7 @@ go 1.26.0
 replace github.com/pvekit/pvekit => ../
 
 require (
-	github.com/pvekit/pvekit v0.0.0-20261231024236-2dbc6fb6cc18
+	github.com/pvekit/pvekit v0.0.0-20261231044812-a1ed0a746787
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.43.0
 	go.opentelemetry.io/otel/metric v1.43.0
