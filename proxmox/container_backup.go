@@ -73,11 +73,11 @@ func (s *ContainerService) Restore(
 func (s *ContainerService) checkOverwrite(
 	ctx context.Context, ref ContainerRef, archive disks.VolumeID, discard []disks.VolumeID,
 ) (exists bool, err error) {
-	text, err := get[string](ctx, s.c, nodePath(ref.Node, "vzdump", "extractconfig"), form{}.set("volume", string(archive)))
+	values, err := s.c.archivedConfig(ctx, ref.Node, archive)
 	if err != nil {
 		return false, err
 	}
-	saved := archivedMounts(text)
+	saved := disks.MountsFromConfig(values)
 	if _, ok := saved.Get(disks.RootFS); !ok {
 		return false, invalidf("%s is not the backup of a container", archive)
 	}
@@ -93,19 +93,6 @@ func (s *ContainerService) checkOverwrite(
 			"or name in Discard what may be lost", strings.Join(lost, ", "))
 	}
 	return true, nil
-}
-
-// archivedMounts reads the config file in an archive, up to its first section.
-func archivedMounts(file string) disks.Mounts {
-	config := map[string]string{}
-	for line := range strings.Lines(file) {
-		if strings.HasPrefix(line, "[") {
-			break
-		}
-		key, value, _ := strings.Cut(line, ":")
-		config[key] = strings.TrimSpace(value)
-	}
-	return disks.MountsFromConfig(config)
 }
 
 // unsavedVolumes goes by path, as the files in an archive do. The IDs of volumes change with each move and restore.

@@ -86,7 +86,16 @@ func (s *StorageService) Backups(ctx context.Context, node, storage string) ([]B
 
 // BackupConfig reads the config in a VM's archive. Its drives name the volumes that the VM had then.
 func (s *VMService) BackupConfig(ctx context.Context, node string, archive disks.VolumeID) (*VMConfig, error) {
-	file, err := get[string](ctx, s.c, nodePath(node, "vzdump", "extractconfig"), form{}.set("volume", string(archive)))
+	values, err := s.c.archivedConfig(ctx, node, archive)
+	if err != nil {
+		return nil, err
+	}
+	return NewVMConfig(values), nil
+}
+
+// archivedConfig reads the config file in the archive of a VM or a container, up to its first section.
+func (c *Client) archivedConfig(ctx context.Context, node string, archive disks.VolumeID) (map[string]string, error) {
+	file, err := get[string](ctx, c, nodePath(node, "vzdump", "extractconfig"), form{}.set("volume", string(archive)))
 	if err != nil {
 		return nil, err
 	}
@@ -110,7 +119,7 @@ func (s *VMService) BackupConfig(ctx context.Context, node string, archive disks
 	if notes.Len() > 0 {
 		values["description"] = strings.TrimSuffix(notes.String(), "\n")
 	}
-	return NewVMConfig(values), nil
+	return values, nil
 }
 
 // RestoreOptions are the optional arguments of [VMService.Restore].

@@ -177,7 +177,7 @@ func nextTurn(after time.Time, period time.Duration, vmid int) time.Time {
 
 func (c *Cache) readGuest(ctx context.Context, row proxmox.GuestResource) (*reading, error) {
 	if row.Container {
-		ct, err := c.Direct().Container(ctx, proxmox.ContainerRef(row.Ref()))
+		ct, err := c.Direct().Container(ctx, row.ContainerRef())
 		if err != nil {
 			return nil, err
 		}

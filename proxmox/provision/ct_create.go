@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pvekit/pvekit/internal/transport"
 	"github.com/pvekit/pvekit/proxmox"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/noun"
 	"github.com/pvekit/pvekit/proxmox/provision/internal/retry"
@@ -180,10 +181,8 @@ func (p *Provisioner) awaitSource(ctx context.Context, source *vmRecord) (*wait,
 			return nil, err
 		}
 		latest = last
-		select {
-		case <-time.After(cloneStartTime / 10):
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := transport.Sleep(ctx, cloneStartTime/10); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -138,26 +138,14 @@ func TestAReplacementDropsNoBindMountUnlessItIsNamed(t *testing.T) {
 
 func TestAContainerIsNotGoneDuringARestoreWhoseTaskTheCallerCannotSee(t *testing.T) {
 	t.Parallel()
-	slowRestore := func(cfg *proxmoxtest.Config) {
-		cfg.Timing.Tasks = map[string]time.Duration{"vzrestore": time.Minute}
-		cfg.Storages = append(cfg.Storages, proxmoxtest.Storage{Name: "backups", Type: proxmoxtest.StorageNFS, Content: []string{"backup"}})
-	}
-	inWorld(t, containerDemo(slowRestore), func(w *world) {
-		spec := app(func(s *provision.ContainerSpec) { s.Mounts, s.Power, s.VMID = nil, provision.PowerOff, 200 })
-		ref, client := proxmox.ContainerRef(w.ensureContainer(spec).Ref), w.client()
-		spec.VMID = 0 // so that it lies outside the window
-		w.await(client.Containers.Backup(w.ctx, ref, "backups", proxmox.BackupOptions{}))
-		backups, err := client.Storage.Volumes(w.ctx, ref.Node, "backups", proxmox.VolumeOptions{Content: proxmox.ContentBackup})
-		require.NoError(w, err)
-		_, err = client.Containers.Restore(w.ctx, ref, backups[0].ID, "ceph-ct", proxmox.RestoreContainerOptions{Overwrite: true})
-		require.NoError(w, err)
-		time.Sleep(20 * time.Second)
+	inWorld(t, containerDemo(slowContainerRestore), func(w *world) {
+		spec, _ := w.beginContainerRestore()
 
 		c := w.containers(w.token([]proxmoxtest.Grant{
 			{Path: "/vms", Privileges: []string{"VM.Audit", "VM.Allocate", "VM.Backup"}},
 			{Path: "/storage", Privileges: []string{"Datastore.AllocateSpace", "Datastore.Audit"}},
 		}))
-		_, err = c.Get(w.ctx, spec)
+		_, err := c.Get(w.ctx, spec)
 		assert.ErrorIs(w, err, proxmox.ErrLocked)
 		_, err = c.List(w.ctx)
 		assert.ErrorIs(w, err, proxmox.ErrLocked)

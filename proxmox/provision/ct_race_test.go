@@ -196,22 +196,10 @@ func TestAContainerTemplateThatAKilledCloneLeftLockedIsReported(t *testing.T) {
 
 func TestAContainerThatIsBeingRestoredIsNeitherGoneNorMadeAgain(t *testing.T) {
 	t.Parallel()
-	slowRestore := func(cfg *proxmoxtest.Config) {
-		cfg.Timing.Tasks = map[string]time.Duration{"vzrestore": time.Minute}
-		cfg.Storages = append(cfg.Storages, proxmoxtest.Storage{Name: "backups", Type: proxmoxtest.StorageNFS, Content: []string{"backup"}})
-	}
-	inWorld(t, containerDemo(slowRestore), func(w *world) {
-		spec := app(func(s *provision.ContainerSpec) { s.Mounts, s.Power, s.VMID = nil, provision.PowerOff, 200 })
-		ref, client := proxmox.ContainerRef(w.ensureContainer(spec).Ref), w.client()
-		spec.VMID = 0 // so that it lies outside the window
-		w.await(client.Containers.Backup(w.ctx, ref, "backups", proxmox.BackupOptions{}))
-		backups, err := client.Storage.Volumes(w.ctx, ref.Node, "backups", proxmox.VolumeOptions{Content: proxmox.ContentBackup})
-		require.NoError(w, err)
-		_, err = client.Containers.Restore(w.ctx, ref, backups[0].ID, "ceph-ct", proxmox.RestoreContainerOptions{Overwrite: true})
-		require.NoError(w, err)
-		time.Sleep(20 * time.Second)
+	inWorld(t, containerDemo(slowContainerRestore), func(w *world) {
+		spec, ref := w.beginContainerRestore()
 
-		_, err = w.containers().Get(w.ctx, spec)
+		_, err := w.containers().Get(w.ctx, spec)
 		assert.ErrorIs(w, err, proxmox.ErrLocked)
 		assert.Equal(w, ref.ID, w.ensureContainer(spec).Ref.ID)
 		w.only()
@@ -231,4 +219,23 @@ func TestAContainerIsNotWrittenToUntilItsCreateTaskHasEnded(t *testing.T) {
 		w.ensureContainer(app())
 		assert.Equal(w, 1, w.count(http.MethodPost, containerCreatePath))
 	})
+}
+
+func slowContainerRestore(cfg *proxmoxtest.Config) {
+	cfg.Timing.Tasks = map[string]time.Duration{"vzrestore": time.Minute}
+	cfg.Storages = append(cfg.Storages, proxmoxtest.Storage{Name: "backups", Type: proxmoxtest.StorageNFS, Content: []string{"backup"}})
+}
+
+// beginContainerRestore makes a container, and returns while its backup is being restored over it.
+func (w *world) beginContainerRestore() (provision.ContainerSpec, proxmox.ContainerRef) {
+	spec := app(func(s *provision.ContainerSpec) { s.Mounts, s.Power, s.VMID = nil, provision.PowerOff, 200 })
+	ref, client := proxmox.ContainerRef(w.ensureContainer(spec).Ref), w.client()
+	spec.VMID = 0 // so that it lies outside the window
+	w.await(client.Containers.Backup(w.ctx, ref, "backups", proxmox.BackupOptions{}))
+	backups, err := client.Storage.Volumes(w.ctx, ref.Node, "backups", proxmox.VolumeOptions{Content: proxmox.ContentBackup})
+	require.NoError(w, err)
+	_, err = client.Containers.Restore(w.ctx, ref, backups[0].ID, "ceph-ct", proxmox.RestoreContainerOptions{Overwrite: true})
+	require.NoError(w, err)
+	time.Sleep(20 * time.Second)
+	return spec, ref
 }

@@ -75,10 +75,7 @@ func (r *run[G]) perform(ctx context.Context, s step) (*wait, error) {
 		return waitForTask(s.phase, res.tasks[0]), nil
 	}
 	if r.target.op == opDestroy {
-		select {
-		case <-time.After(shortestRemoval):
-		case <-ctx.Done(): // which the wait reports
-		}
+		_ = transport.Sleep(ctx, shortestRemoval) // the wait reports a context that has ended
 	}
 	return r.finishTasks(ctx)
 }

@@ -11,7 +11,7 @@ import (
 // checkAddresses holds the specs' static addresses against each other and the cluster, and sees whether their ranges
 // have room for all of them.
 func (f *preflight) checkAddresses(ctx context.Context) error {
-	if !slices.ContainsFunc(f.specs, func(g *desired) bool { return g.Address != nil || len(g.staticAddresses()) > 0 }) {
+	if !slices.ContainsFunc(f.specs, (*desired).knowsAddress) {
 		return nil
 	}
 	book, err := readAgain(func() (addressBook, error) { return f.p.readAddresses(ctx, f.p.inventory.now(), false) })

@@ -126,9 +126,9 @@ func (j *vmRestore) planSeed(ctx context.Context, site *restoreSite, plan *resto
 	if len(files) == 0 {
 		return nil
 	}
-	saved := *s.vmRecord
-	saved.Mark.Trial, s.vmRecord = false, &saved
-	_, err := j.vm.spec.seedAgain(ctx, s, contentOf(files[0]))
+	m := s.Mark
+	m.Trial = false
+	_, err := j.vm.spec.seedAgain(ctx, s.marked(m), contentOf(files[0]))
 	if errors.Is(err, errSeedLost) {
 		plan.add("CloudInit", false, "take the seed out if its files are gone, since %v", err)
 		return nil

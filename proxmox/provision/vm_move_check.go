@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"slices"
 	"strings"
 
@@ -203,7 +202,7 @@ func (c *moveCheck) checkSnapshots(ctx context.Context) error {
 		case !s.cluster.isLocal(volume.Storage()), content == proxmox.ContentSnippets, generated:
 		case content == proxmox.ContentISO:
 			return cannotMove("a snapshot holds %s, which is on a local storage: delete the snapshot", volume)
-		case kind != "zfspool" && kind != "btrfs" && path.Ext(volume.Name()) != ".qcow2":
+		case kind != "zfspool" && kind != "btrfs" && formatOf(volume) != disks.FormatQCOW2:
 			return cannotMove("%s has a snapshot, which cannot leave a storage of the type %s: delete the snapshot", volume, kind)
 		case !replicated:
 			c.notOnline = append(c.notOnline, string(volume)+" has a snapshot")
